@@ -1,0 +1,12 @@
+# Advantage actor-critic: on-policy, for any action space.
+defaults:
+  - shared/on_policy
+  - _self_
+
+_target_: rlcli.algos.A2C
+lr: 7e-4
+optimizer: rmsprop
+rollout_steps: 5
+gae_lambda: 1.0
+normalize_advantage: false
+entropy_weight: 0.01

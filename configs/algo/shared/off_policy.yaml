@@ -1,0 +1,15 @@
+# @package algo
+# Settings of algorithms that learn from a replay buffer.
+defaults:
+  - agent
+  - _self_
+
+batch_size: 256 # transitions in each update
+buffer_size: 1_000_000 # frames that the replay buffer holds
+warmup_steps: 1000 # env steps of random actions before the first update
+updates_per_step: 1.0 # gradient steps for each env step; may be a fraction
+n_step: 1 # rewards summed before bootstrapping
+tau: 0.005 # how far the target networks move towards the online ones at each update
+prioritized: false # replay transitions with large errors more often
+priority_alpha: 0.6 # how strongly; 0 is uniform
+priority_beta: 0.4 # how much of the resulting bias to correct at first; it rises to 1

@@ -1,0 +1,55 @@
+# The command line beats the preset, which beats the algorithm's defaults.
+defaults:
+  - _self_
+  - algo: ppo
+  - head: auto
+  - encoder: auto
+  - env: null # a file of your own; an env's name needs none
+  - preset: null # chosen by algorithm and env; preset=none leaves it out
+
+steps: 100_000 # env steps over all envs, rounded up to a whole rollout
+seed: 0 # fixes the whole run
+name: null # names the run's folder under outputs/
+out: null # the run folder itself (under -m, the sweep's); by default a new one under outputs/
+device: auto # cpu, cuda, cuda:1 or 1; auto takes a GPU if there is one and the networks are large
+threads: auto # CPU threads for torch; auto takes one for small networks and more for large ones
+compile: auto # true or false; auto compiles runs of over 2,000 updates, where that is safe
+init_from: null # a run or checkpoint whose weights and normalisers to start from
+trust: false # let someone else's run import the code that it names
+max_time: null # finish after training for this many seconds
+target_return: null # finish once a periodic evaluation reaches this mean return
+callbacks: [] # import paths of functions to call at each log; what they return is logged too
+
+env:
+  id: ??? # set by env=NAME: a short name, a Gymnasium id, module:EnvId or module:EnvClass
+  kwargs: {} # for the env's constructor
+  wrappers: [] # import paths, or {_target_: path, argument: value}; the first is innermost
+  max_episode_steps: null # a time limit in place of the env's own
+  num_envs: 1 # copies stepped together; at most 4,096
+  vectorizer: auto # sync, async, native or envpool; auto is the fastest that can resume exactly
+  frame_stack: auto # how many frames the policy sees; auto is 4 for Atari and otherwise 1
+  image_layout: auto # channels_first, channels_last, or flat to keep images away from the CNN
+  normalize_obs: false # by a running mean and spread, which are saved with the policy
+  normalize_reward: false # by the running spread of the discounted return
+  atari_preprocessing: auto # 84x84 grey, 4 frames a step, no-op starts; auto is on for Atari
+  clip_reward: auto # to [-1, 1], for learning only; auto is on with Atari preprocessing
+  life_loss_ends: false # learn as if losing one of info["lives"] ended the episode
+  info_keys: [is_success] # values of an episode's last info, to log and to report in eval
+  restore: auto # on resume; replay plays the episode's actions again, never starts afresh
+
+eval:
+  every: 25_000 # env steps between evaluations; 0 leaves only the final one
+  episodes: 10
+  deterministic: true # false samples actions as training does
+  num_envs: auto # episodes played at once; auto is 16 for stock envs and otherwise env.num_envs
+  max_steps: auto # cuts an episode short; auto is the env's time limit, or else 10,000
+  env: {} # id, kwargs, wrappers, max_episode_steps or info_keys, where evaluation's differ
+
+checkpoint:
+  every: 50_000 # env steps between checkpoints; 0 leaves only the final one
+  minutes: 10 # the longest wait between checkpoints, however slow the steps
+  keep: 2 # how many of the latest to keep, besides the best
+  replay: true # save the replay buffer; without it, a resumed run refills the buffer first
+
+log:
+  every: 1000 # env steps between points on the curves

@@ -1,0 +1,2 @@
+# The algorithm's first head that serves the action space. It takes that head's settings.
+_target_: auto

@@ -1,0 +1,256 @@
+"""What every algorithm has: common settings, coders for the env's spaces, and part makers."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from rlcli.engine.knob import Knob, Schedule
+from rlcli.engine.optimizer import Optimizer, Target
+from rlcli.errors import UsageError
+from rlcli.heads import Distribution, Head
+from rlcli.nets.actions import ActionCoder
+from rlcli.nets.layers import Layers, layer_class
+from rlcli.nets.moments import Moments
+from rlcli.nets.observations import ObservationCoder, Observations
+from rlcli.nets.trunk import State, Trunk
+from rlcli.settings import Positive, Section, Share, Widths, locate, parameters, reject_unknown
+from rlcli.spaces import Spaces
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What an agent is built from, besides its own settings."""
+
+    spaces: Spaces
+    encoder: Callable[..., nn.Module]
+    head: Callable[..., Any]
+    normalize_obs: bool = False
+    normalize_reward: bool = False
+
+
+class AgentSettings(Section):
+    lr: Positive
+    lr_schedule: Schedule
+    gamma: Share
+    hidden: Widths
+    activation: str
+    layer_norm: bool
+    dense: str
+    init: Literal["torch", "orthogonal"]
+    hidden_gain: Positive
+    optimizer: str
+    optimizer_eps: Positive | None
+    optimizer_options: dict[str, Any]
+    max_grad_norm: Positive | None
+
+    # The settings that shape what a checkpoint holds, which a resumed run cannot change.
+    fixed: ClassVar[tuple[str, ...]] = (
+        *("hidden", "activation", "layer_norm", "dense", "init", "hidden_gain"),
+        *("optimizer", "optimizer_options"),
+    )
+
+
+class CriticSettings(AgentSettings):
+    """For algorithms with an actor and a critic."""
+
+    actor_hidden: Widths | None
+    critic_hidden: Widths | None
+    critic_lr: Positive | None
+    critic_layer_norm: bool
+    critic_gain: Positive
+    critic_loss_weight: Positive
+
+    fixed = (
+        *AgentSettings.fixed,
+        "actor_hidden",
+        "critic_hidden",
+        "critic_layer_norm",
+        "critic_gain",
+    )
+
+    def widths(self, part: Literal["actor", "critic"]) -> Widths:
+        own = self.actor_hidden if part == "actor" else self.critic_hidden
+        return self.hidden if own is None else own
+
+
+class Agent(nn.Module):
+    """Its methods take tensors and return tensors, and change state only in place."""
+
+    Settings: ClassVar[type[AgentSettings]]
+    heads: ClassVar[tuple[type[Head], ...]]  # head=auto takes the first that serves the env
+    needs_bounds: ClassVar[bool] = False
+    takes_memory: ClassVar[bool] = False
+
+    def __init__(self, settings: AgentSettings, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.settings, self.blueprint = settings, blueprint
+        self.observe = ObservationCoder(blueprint.spaces, blueprint.normalize_obs)
+        self.actions = ActionCoder(blueprint.spaces)
+        self.return_moments = Moments() if blueprint.normalize_reward else None
+        self.state_sizes: dict[str, int] = {}
+        self.is_recurrent = False
+        self.layers = Layers(
+            activation=layer_class(settings.activation, "algo.activation"),
+            dense=layer_class(settings.dense, "algo.dense"),
+            layer_norm=settings.layer_norm,
+            init=settings.init,
+            gain=settings.hidden_gain,
+        )
+
+    def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
+        """The policy's action, on the agent's scale, and the state to carry to the next step."""
+        raise NotImplementedError
+
+    def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:
+        """Act while training: the action, what to store of the choice, and the next state."""
+        raise NotImplementedError
+
+    def distribution(self, obs: Observations, state: State) -> Distribution:
+        raise UsageError(f"{type(self).__name__} has no distribution over actions.")
+
+    def value(self, obs: Observations, state: State, action: Tensor | None = None) -> Tensor:
+        raise UsageError(f"{type(self).__name__} has no critic.")
+
+    def diagnostics(self, obs: Observations, state: State) -> Tensors:
+        """Values whose mean, spread and range are logged."""
+        return self.distribution(obs, state).diagnostics()
+
+    def idle_settings(self) -> dict[str, str]:
+        """The settings that have no effect on this agent, each with what would give it one."""
+        idle = {}
+        if self.settings.init != "orthogonal":
+            gains = ("algo.hidden_gain", "algo.critic_gain", "head.gain")
+            idle |= dict.fromkeys(gains, "algo.init=orthogonal")
+        if not self.is_recurrent:
+            sequences = ("algo.sequence_length", "algo.burn_in", "encoder.memory_size")
+            idle |= dict.fromkeys(sequences, "encoder=gru or encoder=lstm")
+        if not self.observe.images:
+            idle |= dict.fromkeys(("encoder.cnn", "encoder.cnn_features"), "image observations")
+        if "eps" not in parameters(self._optimizer_class):
+            idle["algo.optimizer_eps"] = "an optimiser that has an epsilon"
+        return idle
+
+    def make_trunk(self, name: str, hidden: Sequence[int], layers: Layers | None = None) -> Trunk:
+        layers, example = layers or self.layers, self.observe.example()
+        parts = example if isinstance(example, dict) else {"": example}
+        shapes = {key: tuple(part.shape[1:]) for key, part in parts.items()}
+        encoder = self.blueprint.encoder(
+            input_shape=shapes if isinstance(example, dict) else shapes[""],
+            in_features=sum(map(math.prod, shapes.values())),
+            images=self.observe.images,
+            layers=replace(layers, copies=None),
+        )
+        trunk = Trunk(name, encoder, example, hidden, layers)
+        if trunk.state_size:
+            if not self.takes_memory:
+                raise UsageError(
+                    f"{type(self).__name__} takes no recurrent encoder; ppo, a2c and iqn do."
+                )
+            self.state_sizes[name], self.is_recurrent = trunk.state_size, True
+        return trunk
+
+    def make_head(self, trunk: Trunk) -> Any:
+        spaces = self.blueprint.spaces
+        head = self.blueprint.head(
+            in_features=trunk.out_features,
+            action_size=spaces.action_size,
+            choices=spaces.choices,
+            layers=self.layers,
+        )
+        if getattr(head, "smoothing", 0):
+            self.state_sizes["latent"] = spaces.action_size
+        return head
+
+    def make_optimizer(self, *networks: nn.Module, lr: float | None = None) -> Optimizer:
+        settings, kind = self.settings, self._optimizer_class
+        options, takes = (
+            dict(settings.optimizer_options),
+            parameters(kind).keys() - {"params", "lr"},
+        )
+        reject_unknown(options, takes, "algo.optimizer_options.")
+        if "eps" in takes and settings.optimizer_eps is not None:
+            options.setdefault("eps", settings.optimizer_eps)
+        rate = Knob(lr or settings.lr, settings.lr_schedule)
+        return Optimizer(
+            *networks, kind=kind, options=options, lr=rate, max_grad_norm=settings.max_grad_norm
+        )
+
+    @cached_property
+    def _optimizer_class(self) -> type[torch.optim.Optimizer]:
+        known = {name: member for name, member in vars(torch.optim).items() if name[0].isupper()}
+        kind = locate(self.settings.optimizer, "algo.optimizer", known)
+        if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
+            raise UsageError(f"algo.optimizer={self.settings.optimizer} is not a torch optimiser.")
+        return kind
+
+    def scale_reward(self, reward: Tensor) -> Tensor:
+        return reward if self.return_moments is None else self.return_moments.rescale(reward)
+
+    def advance(self, step: int, run_steps: int) -> None:
+        """Move the schedules on to `step`."""
+        for knob in self._scheduled:
+            knob.advance(step, run_steps)
+
+    @property
+    def follows_budget(self) -> bool:
+        """Whether any schedule spans the whole run."""
+        return any(knob.steps is None for knob in self._scheduled)
+
+    @cached_property
+    def _scheduled(self) -> list[Knob]:
+        return [m for m in self.modules() if isinstance(m, Knob) and m.schedule != "constant"]
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Training mode, for dropout and batch norm, in all but the target networks."""
+        self._set_training(True)
+        try:
+            yield
+        finally:
+            self._set_training(False)
+
+    def _set_training(self, mode: bool) -> None:
+        for attributes in self._online_attributes:  # Module.train is too slow for every update
+            attributes["training"] = mode
+
+    @cached_property
+    def _online_attributes(self) -> list[dict[str, Any]]:
+        frozen = {part for m in self.modules() if isinstance(m, Target) for part in m.modules()}
+        return [vars(module) for module in self.modules() if module not in frozen]
+
+    def networks(self) -> dict[str, nn.Module]:
+        """The parts that learn, by name."""
+        return {
+            k: m for k, m in self.named_children() if any(p.requires_grad for p in m.parameters())
+        }
+
+    def split_state(self) -> tuple[Tensors, dict[str, Any]]:
+        """The state in two: the policy's weights, and what only training needs."""
+        helpers = tuple(
+            f"{k}." for k, m in self.named_modules() if isinstance(m, Optimizer | Target)
+        )
+        state = self.state_dict()
+        training = {key: state.pop(key) for key in list(state) if key.startswith(helpers)}
+        return dict(state), training
+
+    def load_policy(self, weights: Tensors) -> None:
+        """Take the first half of `split_state`. Target networks become copies of the new weights."""
+        own, training = self.split_state()
+        for key in sorted(own.keys() | weights.keys()):
+            ours, theirs = (list(x[key].shape) if key in x else "absent" for x in (own, weights))
+            if ours != theirs:
+                raise UsageError(
+                    f"The weights do not fit: {key} is {theirs} in them and {ours} here."
+                )
+        self.load_state_dict(weights | training)
+        for module in self.modules():
+            if isinstance(module, Target):
+                module.reset()

@@ -1,0 +1,35 @@
+"""Losses, as pure functions. Each returns one value per sample."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+    """PPO's policy loss (Schulman et al. 2017, eq. 7)."""
+    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
+    return -torch.minimum(ratio * advantage, clipped * advantage)
+
+
+def clipped_value_error(
+    value: Tensor, old_value: Tensor, target: Tensor, clip_range: Tensor
+) -> Tensor:
+    """The squared error, with no gain from moving further than `clip_range` from the old value."""
+    clipped = old_value + (value - old_value).clamp(-clip_range, clip_range)
+    return torch.maximum((value - target).square(), (clipped - target).square())
+
+
+def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: Tensor) -> Tensor:
+    """IQN's loss (Dabney et al. 2018, eq. 3), from [batch, N], [batch, N] and [batch, N'] tensors."""
+    error = targets[:, None, :] - quantiles[:, :, None]
+    size = error.abs()
+    inner = size.clamp(max=kappa)
+    huber = inner * (size - inner / 2)
+    tilt = (fractions[:, :, None] - (error < 0).to(error.dtype)).abs()
+    return (tilt * huber).mean(2).sum(1) / kappa
+
+
+def standardized(values: Tensor, weight: Tensor) -> Tensor:
+    """`values` with mean 0 and spread 1 under weights that sum to 1. A lone value stays as it is."""
+    centred = values - (weight * values).sum()
+    spread = (weight * centred.square()).sum().sqrt()
+    return torch.where(weight < 1, centred / (spread + 1e-8), values)

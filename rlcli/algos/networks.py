@@ -1,0 +1,66 @@
+"""The networks that algorithms are put together from."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rlcli.algos.agent import Agent, CriticSettings
+from rlcli.heads import Distribution, Head, PolicyHead, Sample
+from rlcli.nets.encoder import Inputs
+from rlcli.nets.layers import Layers
+from rlcli.nets.trunk import State
+
+
+def critic_layers(agent: Agent, settings: CriticSettings) -> Layers:
+    return replace(agent.layers, layer_norm=settings.layer_norm or settings.critic_layer_norm)
+
+
+class Actor(nn.Module):
+    def __init__(self, agent: Agent, settings: CriticSettings) -> None:
+        super().__init__()
+        self.trunk = agent.make_trunk("actor", settings.widths("actor"))
+        self.head: PolicyHead = agent.make_head(self.trunk)
+
+    def forward(self, inputs: Inputs) -> Distribution:
+        """For algorithms with neither memory nor masks."""
+        distribution: Distribution = self.head(self.trunk(inputs, {})[0])
+        return distribution
+
+    def act(
+        self, inputs: Inputs, mask: Tensor | None, state: State, deterministic: bool
+    ) -> tuple[Tensor, State]:
+        features, state = self.trunk(inputs, state)
+        distribution = self.head(features, mask)
+        if deterministic:
+            return distribution.mode(), state
+        sample, state = self.draw(distribution, state)
+        return sample.action, state
+
+    def draw(self, distribution: Distribution, state: State) -> tuple[Sample, State]:
+        """Sample with noise that follows on from the last step's, if the head smooths it."""
+        if not self.head.smoothing:
+            return distribution.sample(), state
+        latent = self.head.next_latent(state["latent"])
+        return distribution.sample(latent), state | {"latent": latent}
+
+
+class Critics(nn.Module):
+    """State-action critics, as one batched network on one encoder. Returns [critics, batch]."""
+
+    def __init__(self, agent: Agent, settings: CriticSettings, count: int) -> None:
+        super().__init__()
+        layers = critic_layers(agent, settings)
+        self.trunk = agent.make_trunk("critic", (), layers)
+        self.head = Head(
+            self.trunk.out_features + agent.blueprint.spaces.action_size,
+            out_features=1,
+            layers=replace(layers, copies=count),
+            hidden=settings.widths("critic"),
+            gain=settings.critic_gain,
+            loss_weight=settings.critic_loss_weight,
+        )
+
+    def forward(self, inputs: Inputs, action: Tensor) -> Tensor:
+        features, _ = self.trunk(inputs, {})
+        return self.head.project(torch.cat([features, action], -1)).squeeze(-1)

@@ -1,0 +1,1 @@
+"""Experience in memory: the rollout of on-policy algorithms and the replay of off-policy ones."""

@@ -1,0 +1,122 @@
+"""The rollout of an on-policy algorithm, served as minibatches of steps or of short sequences."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcli.buffers.columns import Columns
+from rlcli.buffers.returns import generalized_advantages
+from rlcli.spaces import Arrays
+
+_STATE = "state."
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """Rows in time order: step 0 of every sequence, then step 1, and so on."""
+
+    obs: dict[str, Tensor]
+    state: dict[str, Tensor]  # as each sequence began
+    first: Tensor | None  # [time, sequences]: which steps begin an episode
+    raw_action: Tensor
+    log_prob: Tensor
+    value: Tensor
+    advantage: Tensor
+    target: Tensor  # the return that the critic should have predicted
+    weight: Tensor  # sums to 1; zero for the padding that keeps all minibatches one size
+
+    def mean(self, values: Tensor) -> Tensor:
+        return (values * self.weight).sum()
+
+
+class Rollout:
+    def __init__(
+        self, obs: Arrays, state: Arrays, choice: Arrays, steps: int, sequence_length: int
+    ) -> None:
+        """`obs`, `state` and `choice` are examples of what one step of all envs will add."""
+        self.steps, self.sequence_length = steps, sequence_length
+        self.num_envs = envs = len(choice["value"])
+        self._obs_names, self._state_names = list(obs), list(state)
+        numbers = dict.fromkeys(
+            ("reward", "final_value", "advantage", "target"), np.zeros(1, np.float32)
+        )
+        flags = dict.fromkeys(("first", "ended", "real"), np.zeros(1, bool))
+        example = obs | choice | numbers | flags | {_STATE + k: v for k, v in state.items()}
+        padded = math.ceil(steps / sequence_length) * sequence_length
+        self.columns = Columns(
+            example, padded * envs, "The rollout", "Lower algo.rollout_steps or env.num_envs."
+        )
+        self.by_time = {
+            name: array.reshape(padded, envs, *array.shape[1:])[:steps]
+            for name, array in self.columns.arrays.items()
+        }
+        self.by_time["real"][:] = True
+        self.sequence_starts = (
+            np.arange(padded * envs).reshape(padded, envs)[::sequence_length].ravel()
+        )
+        self.filled = 0
+
+    def depart(self, obs: Arrays, state: Arrays, first: np.ndarray, choice: Arrays) -> None:
+        by_time, time = self.by_time, self.filled
+        for name, array in (obs | choice).items():
+            by_time[name][time] = array
+        for name, array in state.items():
+            by_time[_STATE + name][time] = array
+        by_time["first"][time] = first
+
+    def arrive(
+        self, reward: np.ndarray, ended: np.ndarray, final_value: np.ndarray | float
+    ) -> None:
+        """`final_value` counts only where an episode `ended`."""
+        by_time, time = self.by_time, self.filled
+        by_time["reward"][time] = reward
+        by_time["ended"][time] = ended
+        by_time["final_value"][time] = final_value
+        self.filled += 1
+
+    def finish(
+        self, reward: np.ndarray, last_value: np.ndarray, gamma: float, gae_lambda: float
+    ) -> None:
+        """Work out the advantages, from the rewards as the agent wants them scaled."""
+        value, ended = self.by_time["value"], self.by_time["ended"]
+        following = np.concatenate([value[1:], last_value[None]])
+        next_value = np.where(ended, self.by_time["final_value"], following)
+        self.by_time["advantage"][:] = generalized_advantages(
+            reward, value, next_value, ended, gamma, gae_lambda
+        )
+        np.add(self.by_time["advantage"], value, out=self.by_time["target"])
+        self.columns.upload()
+        self.filled = 0
+
+    def explained_variance(self) -> float:
+        """How much of the last finished rollout's returns its values foresaw."""
+        spread = self.by_time["target"].var(dtype=float)
+        return float(1 - self.by_time["advantage"].var(dtype=float) / spread) if spread > 0 else 0.0
+
+    def minibatch(self, starts: Tensor) -> Minibatch:
+        """The sequences that begin at the rows `starts`, where -1 is padding."""
+        tensors, length = self.columns.tensors, self.sequence_length
+        wanted, starts = starts >= 0, starts.clamp(min=0)
+        rows, first = starts, None
+        if length > 1:
+            grid = starts + self.num_envs * torch.arange(length, device=starts.device)[:, None]
+            rows, first = grid.flatten(), tensors["first"][grid]
+            wanted = (tensors["real"][grid] & wanted).flatten()
+
+        def column(name: str, rows: Tensor = rows) -> Tensor:
+            return tensors[name].index_select(0, rows)
+
+        return Minibatch(
+            obs={name: column(name) for name in self._obs_names},
+            state={name: column(_STATE + name, starts) for name in self._state_names},
+            first=first,
+            raw_action=column("raw_action"),
+            log_prob=column("log_prob"),
+            value=column("value"),
+            advantage=column("advantage"),
+            target=column("target"),
+            weight=wanted / wanted.sum(),
+        )

@@ -1,0 +1,1 @@
+"""Arguments in, exit status out. Imports stay light, so that help and errors come at once."""

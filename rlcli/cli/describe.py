@@ -1,0 +1,38 @@
+"""Show the layers, shapes and parameter counts of a run's networks, or of a config's.
+
+rlcli describe RUN
+rlcli describe algo=sac env=Pendulum algo.hidden=[128,128]
+"""
+
+from collections.abc import Sequence
+
+from rlcli.cli.arguments import paths_and_values, split_words
+from rlcli.cli.train import composer_for, parse_flags
+from rlcli.settings import Section, Whole, parse
+
+
+class _Options(Section):
+    checkpoint: str | Whole = "latest"
+    trust: bool = False
+
+
+def main(argv: Sequence[str]) -> int:
+    flags = parse_flags(argv, "describe")
+    if flags.help:
+        print(__doc__)
+        return 0
+    if split_words(flags.overrides)[0]:
+        (path,), values = paths_and_values(flags.overrides, "describe")
+        options = parse(_Options, values)
+        from rlcli.commands.load import load
+
+        agent = load(path, options.checkpoint, trust=options.trust).agent
+    else:
+        job = composer_for(flags).job(flags.overrides)
+        from rlcli.commands.setup import make_plan
+
+        agent = make_plan(job.config, job.typed).agent
+    from rlcli.commands.describe import describe
+
+    print(describe(agent))
+    return 0

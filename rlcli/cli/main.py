@@ -1,0 +1,68 @@
+"""Picks the command, and turns how it ended into an exit status."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from rlcli.errors import Interrupted, RunError, UsageError, suggestion
+
+# Each is a module of this package with a `main(argv) -> int`.
+COMMANDS = {
+    "train": "train an agent: rlcli train algo=sac env=Pendulum (-m sweeps)",
+    "resume": "continue a run or a sweep exactly where it stopped",
+    "eval": "score checkpoints on fresh episodes",
+    "describe": "show the networks of a run or of a config",
+    "list": "list the algorithms, heads, encoders and presets",
+}
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: rlcli COMMAND ...\n\n{commands}\n\nrlcli COMMAND --help says more."
+
+
+def main(argv: Sequence[str]) -> int:
+    try:
+        return _dispatch(argv)
+    except (UsageError, RunError) as error:
+        print(f"rlcli: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signum if isinstance(stop, Interrupted) else signal.SIGINT)
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    command, *rest = argv or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(usage())
+    elif command == "--version":
+        print(f"rlcli {importlib.import_module('importlib.metadata').version('rlcli')}")
+    elif command in COMMANDS:
+        return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
+    elif command in ("-sc", "--shell-completion"):  # the shell calls back without the command
+        return _dispatch(["train", *argv])
+    else:
+        raise UsageError(
+            f"{command} is not a command.{suggestion(command, COMMANDS)} See rlcli --help."
+        )
+    return 0
+
+
+def _interrupt(signum: int, frame: FrameType | None) -> None:
+    raise Interrupted(signum)
+
+
+def run() -> None:
+    """The entry point of the process."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    # The user's modules are importable, but last, so that none can stand in for a library.
+    here = os.getcwd()
+    sys.path[:] = [*(path for path in sys.path if path not in ("", here)), here]
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
+    status = main(sys.argv[1:])
+    gc.freeze()  # spares the collector a last walk over them
+    sys.exit(status)

@@ -1,0 +1,124 @@
+"""Everything that a run needs, built and checked before anything is written."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from rlcli import seeding
+from rlcli.algos import ActorCritic, Agent, OffPolicy
+from rlcli.commands.assemble import algorithm, build_agent, head_settings, reject_idle
+from rlcli.engine.backend import Backend, choose_compile
+from rlcli.engine.device import choose_device, choose_threads, computing
+from rlcli.envs.maker import EnvFactory, EnvMaker
+from rlcli.envs.vectorizers import choose_vectorizer, open_envs
+from rlcli.errors import UsageError
+from rlcli.loop.collector import Collector
+from rlcli.loop.evaluation import require_fit
+from rlcli.loop.learner import Learner
+from rlcli.loop.off_policy import OffPolicyLearner
+from rlcli.loop.on_policy import OnPolicyLearner
+from rlcli.loop.trainer import Callback
+from rlcli.schema import Config, Importable
+from rlcli.settings import Recipe, locate, parse
+
+_WORK_OF_AN_IMAGE = 2_000_000  # multiply-adds, for the smallest CNN
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked config and its agent. No training env is open yet."""
+
+    config: Config
+    maker: EnvMaker
+    eval_maker: EnvMaker
+    agent: Agent
+    callbacks: list[Callback]
+    device: torch.device
+    threads: int
+
+
+@dataclass(frozen=True)
+class Setup:
+    plan: Plan
+    settled: dict[str, Any]  # the config as it is stored, with every `auto` settled
+    learner: Learner
+    backend: Backend
+
+
+def make_plan(
+    settings: dict[str, Any],
+    typed: Iterable[str] = (),
+    factory: EnvFactory | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Plan:
+    """Raise UsageError for whatever is wrong with `settings`, of which the user set those `typed`."""
+    config = parse(Config, settings)
+    algorithm(config)
+    named_callbacks = [_callback(spec) for spec in config.callbacks]
+    seeding.seed_globals(seeding.derive(config.seed, "globals"))
+    torch.manual_seed(seeding.derive(config.seed, "torch"))
+    maker = EnvMaker(config.env, factory)
+    spaces = maker.spaces()
+    eval_maker = maker
+    if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
+        eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory)
+        require_fit(spaces, eval_maker)
+    config = replace(config, env=maker.settings, head=head_settings(config, spaces))
+    with computing(torch.device("cpu"), threads=1):  # the same weights whatever trains them
+        agent = build_agent(config, spaces)
+    reject_idle(agent, typed)
+    work = _work(agent, config.env.num_envs)
+    device = choose_device(config.device, work)
+    threads = choose_threads(work, device) if config.threads == "auto" else config.threads
+    return Plan(config, maker, eval_maker, agent, [*named_callbacks, *callbacks], device, threads)
+
+
+@contextmanager
+def set_up(plan: Plan) -> Iterator[Setup]:
+    """Open the envs and allocate the buffers."""
+    config, agent, vectorizer = plan.config, plan.agent, choose_vectorizer(plan.maker)
+    with (
+        computing(plan.device, plan.threads),
+        closing(open_envs(plan.maker, agent.blueprint.spaces, vectorizer, config.seed)) as envs,
+    ):
+        backend = Backend(agent.to(plan.device), plan.device)
+        collector = Collector(agent, envs, config.env, backend)
+        learner: Learner
+        if isinstance(agent, ActorCritic):
+            learner = OnPolicyLearner(agent, collector, backend, config.steps, config.seed)
+        else:
+            assert isinstance(agent, OffPolicy)
+            learner = OffPolicyLearner(agent, collector, backend, config.steps, config.seed)
+        settled = asdict(config)
+        settled["env"]["vectorizer"] = vectorizer
+        settled |= {
+            "device": str(plan.device),
+            "threads": plan.threads,
+            "compile": choose_compile(config.compile, agent, plan.device, learner.planned_updates),
+            "trust": False,  # never a stored config's to claim
+        }
+        yield Setup(plan, settled, learner, backend)
+
+
+def _callback(spec: Importable) -> Callback:
+    callback = locate(spec, "callbacks") if isinstance(spec, str) else Recipe(spec, "callbacks")()
+    if isinstance(callback, type):
+        callback = callback()
+    if not callable(callback):
+        raise UsageError(f"callbacks holds {spec}, which cannot be called.")
+    return callback  # type: ignore[no-any-return]
+
+
+def _work(agent: Agent, num_envs: int) -> int:
+    """Roughly the multiply-adds in a forward pass over one minibatch."""
+    if isinstance(agent, ActorCritic):
+        rollout = agent.settings.rollout_steps * num_envs
+        rows = min(agent.batch_size or rollout, rollout)
+    else:
+        assert isinstance(agent, OffPolicy)
+        rows = agent.settings.batch_size
+    weights = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    return rows * (weights + _WORK_OF_AN_IMAGE * len(agent.observe.images))

@@ -1,0 +1,149 @@
+"""Training a new run, and seeing any run through to its end."""
+
+import errno
+import shlex
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcli.commands.run import Run
+from rlcli.commands.setup import Plan, Setup, make_plan, set_up
+from rlcli.config import dotted
+from rlcli.config.composer import Job
+from rlcli.config.overrides import written
+from rlcli.console import say
+from rlcli.envs.maker import EnvFactory
+from rlcli.errors import RunError, UsageError
+from rlcli.loop.saver import Saver
+from rlcli.loop.trainer import Callback, Progress, Trainer
+from rlcli.spaces import Spaces
+from rlcli.store import trust
+from rlcli.store.files import replace_file, write_json
+from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
+from rlcli.store.metrics import Metrics
+from rlcli.store.shelf import Shelf, find_checkpoint
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
+    plan = check(job, factory, callbacks)
+    config = plan.config
+    if config.preset:
+        changes = " ".join(f"{key}={written(value)}" for key, value in job.preset_changes.items())
+        say(f"Preset {config.preset} (preset=none leaves it out): {changes}")
+    with set_up(plan) as setup:
+        label = config.name or f"{config.algo['name']}_{config.env.id}"
+        folder = RunFolder(
+            Path(config.out).expanduser() if config.out else new_folder(label, not config.name)
+        )
+        with folder.locked():
+            folder.require_unused()
+            with writing(folder.path):
+                store_config(folder, setup)
+                folder.write_origin()
+            with reporting_failure(folder):
+                setup.learner.collector.begin(config.seed)
+                return Run(
+                    folder.path, setup.settled, see_through(setup, folder, Progress()), factory
+                )
+
+
+def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Plan:
+    """All the checks of a new run that need no folder and no training envs."""
+    if out := job.config["out"]:
+        RunFolder(Path(out).expanduser()).require_unused()
+    plan = make_plan(job.config, job.typed, factory, callbacks)
+    start_from_weights(plan)
+    return plan
+
+
+def start_from_weights(plan: Plan) -> None:
+    """Only tensors are read, so the other run needs no trust."""
+    if source := plan.config.init_from:
+        weights = find_checkpoint(source).policy["weights"]
+        try:
+            plan.agent.load_policy(weights)
+        except UsageError as error:
+            raise UsageError(
+                f"init_from={source}: {error} Give this run the same networks."
+            ) from None
+
+
+def store_config(folder: RunFolder, setup: Setup) -> None:
+    trust.remember(setup.settled)
+    folder.write_config(setup.settled)
+
+
+@contextmanager
+def reporting_failure(folder: RunFolder) -> Iterator[None]:
+    """Leave word of an error in the folder, and tell the user how to carry on."""
+    resume = f"rlcli resume {shlex.quote(str(folder.path))}"
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Stopped. Continue with: {resume}")
+        raise
+    except Exception as error:
+        with suppress(OSError):
+            replace_file(folder.path / FAILURE, traceback.format_exc().encode(errors="replace"))
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS and _is_ours(error, folder):
+            raise RunError(
+                f"Cannot write to {folder.path}: {error.strerror}. Earlier checkpoints are sound. "
+                f"Once that is fixed, continue with: {resume}"
+            ) from error
+        raise
+
+
+def _is_ours(error: OSError, folder: RunFolder) -> bool:
+    """Whether the file at fault is the run's, rather than one that the env opened."""
+    return error.filename is None or Path(str(error.filename)).is_relative_to(folder.path)
+
+
+def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    """Train from wherever `setup` stands, and write and return the result."""
+    plan, learner, settled = setup.plan, setup.learner, setup.settled
+    say(
+        f"Training {settled['algo']['name']} on {plan.maker.name} for {learner.budget:,} steps "
+        f"({plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}) in {folder.path}"
+    )
+    _report_inputs(plan.agent.blueprint.spaces)
+    for name in RESULT, FAILURE:
+        (folder.path / name).unlink(missing_ok=True)
+    if settled["compile"]:
+        setup.backend.accelerate()
+    steps = learner.collector.steps
+    with closing(Metrics(folder.path, steps, progress.log_sizes)) as metrics:
+        if not progress.log_sizes:
+            metrics.hyperparameters(dotted.flatten(settled))
+        saver = Saver(learner, settled, Shelf(folder.path))
+        trainer = Trainer(
+            plan.config, learner, progress, metrics, saver, plan.eval_maker, plan.callbacks
+        )
+        evaluation = trainer.run()
+    result = {
+        "steps": learner.collector.steps,
+        "updates": learner.updates,
+        "train_seconds": progress.train_seconds,
+        "backend": setup.backend.name,
+        "ended_by": trainer.ended_by,
+        "return_mean": evaluation.return_mean,
+        "return_std": float(np.std(evaluation.returns)),
+        "eval_episodes": len(evaluation.episodes),
+        "eval_cut_short": evaluation.cut_short,
+        "info": evaluation.info,
+    }
+    write_json(folder.path / RESULT, result)
+    return result
+
+
+def _report_inputs(spaces: Spaces) -> None:
+    for part in spaces.observation_parts:
+        if (layout := spaces.layout(part)) != "flat":
+            say(f"{part.name} {part.shape} is an image, {layout} (env.image_layout changes that).")
+    if spaces.masked:
+        say("The env's action masks are in use.")

@@ -1,0 +1,88 @@
+"""Makes a run's steps, and swaps in compiled functions or CUDA graphs where that is safe."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from rlcli.console import say
+from rlcli.engine import native
+from rlcli.engine.internals import load_library
+from rlcli.engine.optimizer import TorchRule
+from rlcli.engine.step import Step, StepFunction, rehearsal
+from rlcli.engine.tape import NotTraceableError, record, record_twice
+
+_UPDATES_WORTH_A_BUILD = 2_000
+
+
+def foreign_classes(module: nn.Module) -> list[str]:
+    """The classes within `module` that neither rlcli nor torch.nn defines."""
+    classes = {type(part) for part in module.modules()}
+    return sorted(
+        c.__name__ for c in classes if not c.__module__.startswith(("rlcli.", "torch.nn."))
+    )
+
+
+def choose_compile(
+    wanted: bool | str, module: nn.Module, device: torch.device, updates: int
+) -> bool:
+    """Settle the `compile` setting. The cache has no say, so a seed means the same cold or warm."""
+    if wanted is False:
+        return False
+    obstacle = None
+    if any(isinstance(part, TorchRule) for part in module.modules()):
+        obstacle = "this optimiser, or one of its options, cannot be compiled"
+    elif device.type == "cpu" and native.find_compiler() is None:
+        obstacle = "no C++ compiler was found (install g++, or set CXX)"
+    elif wanted is True:
+        return True
+    elif foreign := foreign_classes(module):
+        obstacle = f"{', '.join(foreign)} may keep state in Python; if not, pass compile=true"
+    elif device.type == "cpu" and updates <= _UPDATES_WORTH_A_BUILD:
+        obstacle = f"{updates:,} updates would not repay a build; compile=true builds anyway"
+    if obstacle:
+        say(f"Running eagerly: {obstacle}.")
+    return obstacle is None
+
+
+class Backend:
+    def __init__(self, module: nn.Module, device: torch.device) -> None:
+        self.module, self.device = module, device
+        self._steps: list[Step] = []
+
+    @property
+    def name(self) -> str:
+        if not all(step.accelerated for step in self._steps):
+            return "eager"
+        return "cuda-graph" if self.device.type == "cuda" else "compiled"
+
+    def step(self, function: StepFunction, *inputs: Any) -> Step:
+        self._steps.append(Step(function, inputs, self.module, self.device))
+        return self._steps[-1]
+
+    def accelerate(self) -> None:
+        """Compile or capture every step made so far. On failure they stay eager."""
+        try:
+            with rehearsal(self.module, self.device):
+                if self.device.type == "cuda":
+                    self._capture()
+                else:
+                    self._compile()
+        except NotTraceableError as reason:
+            say(
+                f"Running eagerly: {', '.join(foreign_classes(self.module))} cannot be compiled: {reason}."
+            )
+        except (native.BuildError, OSError) as reason:
+            say(f"Running eagerly: {reason}")
+
+    def _compile(self) -> None:
+        trace = record_twice if foreign_classes(self.module) else record
+        tapes, inputs = zip(*(trace(step.run_eagerly) for step in self._steps), strict=True)
+        entries = native.build_missing(tapes, torch.get_num_threads())
+        for step, entry, tensors in zip(self._steps, entries, inputs, strict=True):
+            if library := entry.library():
+                step.accelerate(partial(load_library(library), tensors), entry.discard)
+
+    def _capture(self) -> None:
+        raise NotImplementedError

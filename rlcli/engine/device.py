@@ -1,0 +1,79 @@
+"""Choosing a device and a thread count, and setting the process up to compute on them."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from rlcli import machine
+from rlcli.errors import RunError, UsageError
+
+# Multiply-adds in one forward pass over a minibatch, from which on each choice pays.
+_WORK_FOR_THREADS = 8_000_000
+_WORK_FOR_GPU = 8_000_000
+_MAX_AUTO_THREADS = 8
+
+
+def choose_device(wanted: str | int, work: int) -> torch.device:
+    """The device for the `device` setting. Small networks run faster on the CPU."""
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if wanted == "cpu" or (wanted == "auto" and (cards == 0 or work < _WORK_FOR_GPU)):
+        return torch.device("cpu")
+    index = 0 if wanted in ("auto", "cuda") else int(str(wanted).removeprefix("cuda:"))
+    if index >= cards:
+        raise UsageError(
+            f"device={wanted} asks for GPU {index}, but torch sees {cards} GPU(s) here. "
+            "device=auto takes a GPU if there is one, or else the CPU."
+        )
+    return torch.device("cuda", index)
+
+
+def choose_threads(work: int, device: torch.device) -> int:
+    if device.type != "cpu" or work < _WORK_FOR_THREADS:
+        return 1
+    return min(machine.cores(), _MAX_AUTO_THREADS)
+
+
+@contextmanager
+def computing(device: torch.device, threads: int) -> Iterator[None]:
+    """Tune torch for training within the block."""
+    _keep_freed_memory()
+    previous_threads = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
+    try:
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            yield
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            f"{device} ran out of memory. Lower algo.batch_size, algo.hidden or env.num_envs, "
+            "or choose another device."
+        ) from error
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(previous_threads)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the kernel, only to fault them back."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 25)
+
+
+def generator_states(device: torch.device) -> dict[str, Tensor]:
+    states = {"cpu": torch.get_rng_state()}
+    if device.type == "cuda":
+        states["cuda"] = torch.cuda.get_rng_state(device)
+    return states
+
+
+def set_generator_states(device: torch.device, states: dict[str, Tensor]) -> None:
+    torch.set_rng_state(states["cpu"])
+    if device.type == "cuda" and "cuda" in states:
+        torch.cuda.set_rng_state(states["cuda"], device)

@@ -1,0 +1,84 @@
+"""Every private torch name that rlcli relies on, so that a torch upgrade touches one file."""
+
+import operator
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["Observer", "tree_leaves", "tree_map_only"]
+
+
+class Observer(TorchDispatchMode):
+    """While entered, reports each ATen call to `report`, those of backward passes too."""
+
+    def __init__(self, report: Callable[[str, Any, Any, Any], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.report = report
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports dynamo, which takes longer than a short run
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.report(str(func), args, kwargs or {}, result)
+        return result
+
+
+def operator_named(name: str) -> Callable[..., Any]:
+    """The operator behind a name that `Observer` reported, such as "aten.mm.default"."""
+    found: Callable[..., Any] = operator.attrgetter(name)(torch.ops)
+    return found
+
+
+def storage_id(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` through oneDNN."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
+    return product
+
+
+def build_library(
+    function: Callable[..., Any],
+    inputs: Sequence[tuple[int, torch.dtype]],
+    threads: int,
+    folder: Path,
+) -> Path:
+    """Compile `function` of flat tensors (a length and a dtype each) into a shared library."""
+    from torch._inductor import aot_compile, config
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    options: dict[str, Any] = {
+        "aot_inductor.output_path": str(folder / "step.so"),
+        # Draw from torch's generator, in the eager order, so that both steps see the same noise.
+        "fallback_random": True,
+        "reorder_for_locality": False,
+        "reorder_for_peak_memory": False,
+        "cpp.threads": threads,
+        "cpp.min_chunk_size": 8192,  # below this, waking a second thread costs more than it saves
+        # The rest only shorten the build.
+        "pattern_matcher": False,
+        "aot_inductor.precompile_headers": False,
+        "aot_inductor.enable_line_tables": False,
+        "cpp.vec_isa_ok": True,
+    }
+    known = config.get_config_copy()
+    options = {name: value for name, value in options.items() if name in known}
+    with FakeTensorMode():
+        example = tuple(torch.empty(length, dtype=dtype) for length, dtype in inputs)
+        graph = make_fx(function)(*example)
+    return Path(str(aot_compile(graph, example, options=options)))
+
+
+def load_library(path: Path) -> Callable[[list[Tensor]], object]:
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
+    return runner.run

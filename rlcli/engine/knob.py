@@ -1,0 +1,44 @@
+"""Numbers that sweeps and schedules change, held as tensors so that one build serves them all."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import nn
+
+Schedule = Literal["constant", "linear", "cosine"]
+
+# The share of the way still to go, given the share of the time gone.
+_REMAINING: dict[Schedule, Callable[[float], float]] = {
+    "constant": lambda gone: 1.0,
+    "linear": lambda gone: 1.0 - gone,
+    "cosine": lambda gone: (1.0 + math.cos(math.pi * gone)) / 2,
+}
+
+
+class Knob(nn.Module):
+    """Goes from `start` to `end` along `schedule`, over `steps` env steps or else the whole run."""
+
+    def __init__(
+        self,
+        start: float,
+        schedule: Schedule = "constant",
+        *,
+        end: float = 0.0,
+        steps: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.start, self.schedule, self.end, self.steps = start, schedule, end, steps
+        self.current = start
+        # Not saved: the config is its one source, so that an override on resume takes effect.
+        self.value = nn.Buffer(torch.tensor(float(start)), persistent=False)
+
+    def set(self, number: float) -> None:
+        if number != self.current:
+            self.value.fill_(number)
+            self.current = number
+
+    def advance(self, step: int, run_steps: int) -> None:
+        gone = min(1.0, step / (self.steps or run_steps))
+        self.set(self.end + (self.start - self.end) * _REMAINING[self.schedule](gone))

@@ -1,0 +1,1 @@
+"""Finding, making and stepping environments. Nothing here imports torch."""

@@ -1,0 +1,93 @@
+"""Envs stepped one after another in this process."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from rlcli.envs.frames import EnvFaultError, FrameWriter, MaskSource, each_action, mask_source
+from rlcli.envs.maker import EnvMaker
+from rlcli.envs.naming import old_gym
+from rlcli.envs.restore import restorer_for
+from rlcli.envs.vector import Endings, Envs
+from rlcli.spaces import Arrays, Spaces
+
+
+class LocalEnvs(Envs):
+    def __init__(self, maker: EnvMaker, spaces: Spaces, count: int, **env_kwargs: Any) -> None:
+        super().__init__(spaces, count)
+        self._name, self._settings = maker.name, maker.settings
+        with ExitStack() as stack:
+            self.envs = [stack.enter_context(maker(**env_kwargs)) for _ in range(count)]
+            self._open = stack.pop_all()
+        self.active: Sequence[int] = range(count)  # the envs that `step` moves
+        self._write = FrameWriter(spaces, self.frames)
+        self._masks: list[MaskSource | None] = [None] * count
+        self._reads_info = spaces.masked or self._settings.life_loss_ends
+        self._restorer = restorer_for(maker, self.envs, spaces)
+
+    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        for index, seed in zip(indices, seeds or [None] * len(indices), strict=True):
+            self._restorer.before_reset(index, seed)
+            obs, info = self.envs[index].reset(seed=seed)
+            if self.spaces.masked:
+                self._masks[index] = mask_source(self.envs[index], info)
+            self._write.observation(index, obs)
+            self._read(index, info, ended=False)
+
+    def step(self, actions: Arrays) -> Endings:
+        self._restorer.before_step(actions)
+        envs, each, write = self.envs, each_action(self.spaces, actions), self._write.observation
+        endings: Endings = {}
+        for index in self.active:
+            try:
+                obs, reward, terminated, truncated, info = envs[index].step(each[index])
+            except ValueError as error:
+                if "(expected 5, got 4)" in str(error):
+                    raise old_gym(self._name, "step returns four values") from error
+                raise
+            write(index, obs)
+            self.reward[index] = (
+                reward if type(reward) is float else _number(index, "reward", reward)
+            )
+            self.terminated[index] = bool(terminated)
+            if terminated or truncated:
+                keys = (key for key in self._settings.info_keys if info.get(key) is not None)
+                endings[index] = {key: _number(index, f'info["{key}"]', info[key]) for key in keys}
+            if self._reads_info:
+                self._read(index, info, ended=index in endings)
+        return endings
+
+    def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:
+        if self.spaces.masked:
+            source = self._masks[index]
+            self._write.mask(index, source(info) if source else None, ended)
+        if self._settings.life_loss_ends:
+            if "lives" not in info:
+                raise EnvFaultError(
+                    index, 'env.life_loss_ends needs info["lives"], which is missing'
+                )
+            self.lives[index] = info["lives"]
+
+    def state_dict(self) -> dict[str, Any] | None:
+        states = [self._restorer.save(index) for index in range(self.count)]
+        return None if any(state is None for state in states) else {"envs": states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        for index, own in enumerate(state["envs"]):
+            info = self._restorer.load(index, own, self.frames)
+            if info is None:
+                return False
+            self._masks[index] = mask_source(self.envs[index], info)
+        return True
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _number(index: int, field: str, value: Any) -> float:
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError):
+        raise EnvFaultError(index, f"{field} is not a number ({value!r})") from None

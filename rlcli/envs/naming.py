@@ -1,0 +1,109 @@
+"""From the name that a user typed to an env's registry entry or class."""
+
+import importlib
+import importlib.util
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from rlcli.errors import UsageError, missing_extra, suggestion
+
+Source = EnvSpec | Callable[..., Any]
+
+# For each family of envs: where their code lives, the module they need, and our extra for it.
+_FAMILIES = {
+    "MuJoCo": ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
+    "Box2D": ("gymnasium.envs.box2d", "Box2D", "box2d"),
+    "Atari": ("ale_py", "cv2", "atari"),
+}
+_LOOKS_LIKE_ATARI = re.compile(r"ale/|.*noframeskip|(pong|breakout)(-v\d)?$", re.IGNORECASE)
+
+
+def find(name: str) -> tuple[str, Source]:
+    """The env's full name, to record in the run, and what makes it."""
+    module_name, _, local_name = name.rpartition(":")
+    if not module_name:
+        spec = _registered(name) or _atari_game(name)
+        if spec is None:
+            known = {*gym.registry, *(spec.name for spec in gym.registry.values())}
+            raise UsageError(
+                f"env={name} is not a registered env.{suggestion(name, known)} "
+                "Name your own as module:EnvClass or module:EnvId."
+            )
+        return spec.id, spec
+    module = _import(module_name, name)
+    if callable(factory := getattr(module, local_name, None)):
+        return name, factory
+    if spec := _registered(local_name):
+        return f"{module_name}:{spec.id}", spec
+    hint = suggestion(local_name, [*vars(module), *gym.registry])
+    raise UsageError(
+        f"env={name}: {module_name} has no class or registered env {local_name}.{hint}"
+    )
+
+
+def family(source: Source) -> str | None:
+    entry = source.entry_point if isinstance(source, EnvSpec) else None
+    homes = _FAMILIES.items()
+    return next((name for name, (home, _, _) in homes if str(entry).startswith(home)), None)
+
+
+def require_extra(name: str, source: Source) -> None:
+    if kind := family(source):
+        _, module, extra = _FAMILIES[kind]
+        if importlib.util.find_spec(module) is None:
+            raise missing_extra(extra, f"env={name}")
+
+
+def _registered(name: str) -> EnvSpec | None:
+    """An exact id, or else the newest version of that name, in any case and namespace."""
+    if name in gym.registry:
+        return gym.registry[name]
+    wanted = name.casefold()
+    matches = [
+        spec
+        for spec in gym.registry.values()
+        if wanted
+        in (spec.id.casefold(), spec.name.casefold(), f"{spec.namespace}/{spec.name}".casefold())
+    ]
+    # A namespace marks a variant (phys2d/Pendulum), except that ALE's are the current games.
+    return max(matches, key=lambda s: (s.namespace in (None, "ALE"), s.version or 0), default=None)
+
+
+def _atari_game(name: str) -> EnvSpec | None:
+    try:
+        import ale_py  # importing it registers the games
+    except ModuleNotFoundError:
+        if _LOOKS_LIKE_ATARI.match(name):
+            raise missing_extra("atari", f"env={name}") from None
+        return None
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return _registered(name)
+
+
+def _import(module_name: str, env_name: str) -> Any:
+    if module_name.endswith(".py") or "/" in module_name or module_name.startswith("."):
+        dotted = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
+        raise UsageError(f"env={env_name} names a file. Name its module instead: {dotted}")
+    try:
+        return importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if error.name == "gym":
+            raise old_gym(env_name, "it imports gym") from error
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the user's module was found, and failed
+        raise UsageError(
+            f"env={env_name}: there is no module {module_name} here or among the installed packages."
+        ) from error
+
+
+def old_gym(name: str, evidence: str) -> UsageError:
+    return UsageError(
+        f"{name} does not follow the Gymnasium API: {evidence}. To update an old Gym env:\n"
+        "  subclass gymnasium.Env and use gymnasium.spaces;\n"
+        "  let reset(self, *, seed=None, options=None) return (observation, info);\n"
+        "  let step return (observation, reward, terminated, truncated, info)."
+    )

@@ -1,0 +1,131 @@
+"""Envs spread over worker processes, one for each core, that step side by side.
+
+Workers are fresh interpreters rather than `multiprocessing` children: those would import the user's
+main script again, and cannot be started from the daemon processes that launchers run jobs in.
+"""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from rlcli import machine, seeding
+from rlcli.envs.frames import EnvFaultError
+from rlcli.envs.maker import EnvMaker
+from rlcli.envs.vector import Endings, Envs
+from rlcli.errors import RunError
+from rlcli.spaces import Arrays, Spaces
+
+_SECONDS_TO_CLOSE = 3
+_MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain from it
+
+
+class _Worker:
+    def __init__(self, rows: slice) -> None:
+        self.rows = rows
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-m", "rlcli.envs.worker", str(theirs.fileno())]
+            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], process_group=0)
+        self.pipe = Connection(ours.detach())
+
+    def send(self, message: Any) -> None:
+        with suppress(OSError):  # a dead worker shows in `receive`, after any last words
+            self.pipe.send(message)
+
+    def receive(self, arrays: Arrays) -> Any:
+        """Return the answer, and copy this worker's rows into `arrays`."""
+        try:
+            answer, own = self.pipe.recv()
+        except (EOFError, OSError):
+            envs = f"{self.rows.start} to {self.rows.stop - 1}"
+            raise RunError(
+                f"The worker of envs {envs} died with status {self.process.wait()}."
+            ) from None
+        if isinstance(answer, EnvFaultError):
+            raise EnvFaultError(self.rows.start + answer.index, answer.problem)
+        if isinstance(answer, Exception):
+            raise answer
+        for name, array in own.items():
+            arrays[name][self.rows] = array
+        return answer
+
+
+class WorkerEnvs(Envs):
+    def __init__(self, maker: EnvMaker, spaces: Spaces, count: int, seed: int) -> None:
+        super().__init__(spaces, count)
+        workers = min(count, max(machine.cores(), _MIN_WORKERS))
+        edges = [count * number // workers for number in range(workers + 1)]
+        self._arrays = self.arrays
+        self._workers = [_Worker(slice(*pair)) for pair in pairwise(edges)]
+        for number, worker in enumerate(self._workers):
+            own_count = worker.rows.stop - worker.rows.start
+            worker.send(sys.path)
+            setup = maker, spaces, own_count, seeding.derive(seed, "worker", number)
+            worker.pipe.send_bytes(cloudpickle.dumps(setup))  # the maker may hold a lambda
+
+    def _ask(self, command: str, arguments: dict[_Worker, tuple[Any, ...]]) -> list[Any]:
+        for worker, own in arguments.items():
+            worker.send((command, own))
+        return [worker.receive(self._arrays) for worker in arguments]
+
+    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        requests = {}
+        for worker in self._workers:
+            rows = worker.rows
+            if own := [n for n, index in enumerate(indices) if rows.start <= index < rows.stop]:
+                requests[worker] = (
+                    [indices[n] - rows.start for n in own],
+                    seeds and [seeds[n] for n in own],
+                )
+        self._ask("reset", requests)
+
+    def step(self, actions: Arrays) -> Endings:
+        answers = self._ask("step", {w: (_rows(actions, w.rows),) for w in self._workers})
+        return {
+            worker.rows.start + index: info
+            for worker, endings in zip(self._workers, answers, strict=True)
+            for index, info in endings.items()
+        }
+
+    def state_dict(self) -> dict[str, Any] | None:
+        states, generators = zip(
+            *self._ask("state_dict", dict.fromkeys(self._workers, ())), strict=True
+        )
+        if any(state is None for state in states):
+            return None
+        return {
+            "envs": [env for state in states for env in state["envs"]],
+            "globals": list(generators),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        same_split = len(state["globals"]) == len(self._workers)
+        requests = {
+            worker: (
+                {"envs": state["envs"][worker.rows]},
+                state["globals"][number] if same_split else None,
+                _rows(self._arrays, worker.rows),
+            )
+            for number, worker in enumerate(self._workers)
+        }
+        return all(self._ask("load_state_dict", requests))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.pipe.close()
+        for worker in self._workers:
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_SECONDS_TO_CLOSE)
+            worker.process.kill()
+            worker.process.wait()
+
+
+def _rows(arrays: Arrays, rows: slice) -> Arrays:
+    return {name: array[rows] for name, array in arrays.items()}

@@ -1,0 +1,39 @@
+"""Progress on screen: a bar on a terminal, and an occasional plain line anywhere else."""
+
+import time
+from contextlib import suppress
+
+from tqdm import tqdm
+
+from rlcli.console import say, wants_bar
+
+_BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
+
+
+class Display:
+    def __init__(self, steps: int, budget: int) -> None:
+        self._budget, self._steps, self._time = budget, steps, time.monotonic()
+        self._bar = None
+        if wants_bar():
+            self._bar = tqdm(
+                total=budget, initial=steps, unit=" steps", mininterval=0, dynamic_ncols=True
+            )
+        self._interval = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
+        self.due = self._time + self._interval
+
+    def show(self, steps: int, recent_return: float | None) -> None:
+        now = time.monotonic()
+        note = "" if recent_return is None else f"return {recent_return:,.1f}"
+        if self._bar is not None:
+            with suppress(OSError):
+                self._bar.set_postfix_str(note, refresh=False)
+                self._bar.update(steps - self._steps)
+        elif steps > self._steps:
+            rate = (steps - self._steps) / (now - self._time)
+            say(f"step {steps:,} of {self._budget:,}  {rate:,.0f} steps/s  {note}".rstrip())
+        self._steps, self._time, self.due = steps, now, now + self._interval
+
+    def close(self) -> None:
+        if self._bar is not None:
+            with suppress(OSError):
+                self._bar.close()

@@ -1,0 +1,46 @@
+"""Signals, turned into a request that the loop honours between steps, where it can save."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from rlcli.errors import Interrupted
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
+
+
+class SafeToStop(BaseException):
+    """Unwinds to the trainer, which saves."""
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.signum = 0
+        self._since = 0.0
+
+    def _handle(self, signum: int, frame: FrameType | None) -> None:
+        if not self.signum:
+            self.signum, self._since = signum, time.monotonic()
+        elif signum == signal.SIGINT and time.monotonic() - self._since > _ECHO_SECONDS:
+            raise Interrupted(signum)  # a second Ctrl-C gets out of an env that hangs
+
+    def honour(self) -> None:
+        """Call this only where training's state is whole."""
+        if self.signum:
+            raise SafeToStop
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        # Under nohup, a hang-up is ignored and must stay so.
+        wanted = [n for n in SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        previous = {n: signal.signal(n, self._handle) for n in wanted if in_main_thread}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)

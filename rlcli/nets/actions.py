@@ -1,0 +1,91 @@
+"""Between an agent's actions and an env's.
+
+An agent's action is one row: every continuous number, on a scale where finite bounds are -1 and
+1, and then the index of every discrete choice. Acting, replay and targets all use that scale.
+"""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from rlcli.spaces import Part, Spaces
+
+_WIDEST_RANGE = 1e9  # bounds further apart than this stand for "none"
+_EXACT_INTEGERS = 2.0**53
+
+
+def bounded(space: Box) -> np.ndarray:
+    """Which elements of `space` have bounds that can set a scale."""
+    return np.asarray(
+        space.high.astype(float) / 2 - space.low.astype(float) / 2 < _WIDEST_RANGE / 2
+    )
+
+
+class ActionCoder(nn.Module):
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.names = [part.name for part in spaces.action_parts]
+        self.parts = nn.ModuleList()
+        continuous, discrete = 0, spaces.action_size
+        for part in spaces.action_parts:
+            if isinstance(part.space, Box):
+                self.parts.append(_Scaled(part, part.space, continuous))
+                continuous += part.size
+            else:
+                self.parts.append(_Indexed(part, discrete))
+                discrete += part.size
+
+    def forward(self, action: Tensor) -> dict[str, Tensor]:
+        """The env's actions, by part name, each within its space."""
+        return {name: part(action) for name, part in zip(self.names, self.parts, strict=True)}
+
+    def encode(self, actions: dict[str, Tensor]) -> Tensor:
+        """The inverse of `forward`."""
+        coders = sorted(zip(self.names, self.parts, strict=True), key=lambda x: x[1].columns.start)  # type: ignore[union-attr,arg-type,return-value]
+        return torch.cat([part.encode(actions[name]).float() for name, part in coders], -1)  # type: ignore[operator]
+
+
+class _Columns(nn.Module):
+    def __init__(self, part: Part, start: int) -> None:
+        super().__init__()
+        self.shape, self.columns = part.shape, slice(start, start + part.size)
+        is_double = part.space.dtype == np.float64
+        self.dtype = torch.from_numpy(np.zeros(0, np.float64 if is_double else part.dtype)).dtype
+
+    def rows(self, action: Tensor) -> Tensor:
+        return action[:, self.columns].reshape(-1, *self.shape)
+
+
+class _Scaled(_Columns):
+    def __init__(self, part: Part, space: Box, start: int) -> None:
+        super().__init__(part, start)
+        low, high, scaled = space.low.astype(float), space.high.astype(float), bounded(space)
+        if not self.dtype.is_floating_point:
+            low, high = np.maximum(low, -_EXACT_INTEGERS), np.minimum(high, _EXACT_INTEGERS)
+        near, far = np.where(scaled, low, -1), np.where(scaled, high, 1)
+        exact = torch.float32 if self.dtype == torch.float32 else torch.float64
+        self.low, self.high, self.center, self.radius = (
+            nn.Buffer(torch.tensor(values, dtype=exact), persistent=False)
+            for values in (low, high, (near + far) / 2, (far - near) / 2)
+        )
+
+    def forward(self, action: Tensor) -> Tensor:
+        value = (self.center + self.radius * self.rows(action)).clamp(self.low, self.high)
+        return (value if self.dtype.is_floating_point else value.round()).to(self.dtype)
+
+    def encode(self, value: Tensor) -> Tensor:
+        scaled = (value.to(self.center) - self.center) / self.radius.clamp(min=1e-30)
+        return scaled.reshape(len(value), -1)
+
+
+class _Indexed(_Columns):
+    def __init__(self, part: Part, start: int) -> None:
+        super().__init__(part, start)
+        self.first = nn.Buffer(torch.tensor(part.options[0]).view(part.shape), persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        return (self.rows(action).long() + self.first).to(self.dtype)
+
+    def encode(self, value: Tensor) -> Tensor:
+        return (value - self.first).reshape(len(value), -1)

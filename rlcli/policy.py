@@ -1,0 +1,189 @@
+"""A trained agent as users call it: raw observations in, NumPy out."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcli.algos import IQN, Agent
+from rlcli.algos.agent import Tensors
+from rlcli.envs.frames import each_action, flat_mask
+from rlcli.errors import UsageError
+from rlcli.history import History
+from rlcli.spaces import MASK, Arrays, Part, join
+
+
+class Score(NamedTuple):
+    """Log-probability and entropy are None for a deterministic policy."""
+
+    log_prob: Any
+    entropy: Any
+    value: Any
+
+
+class Policy:
+    """Every method takes one observation or a batch, and answers in kind.
+
+    `act` moves the episode on. The other methods see the observation as the next one of the
+    episode and leave it there, so call them before `act` if the policy has memory or stacks frames.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.spaces = agent, agent.blueprint.spaces
+        self._device = next(agent.parameters()).device
+        self._remembers = bool(agent.state_sizes) or self.spaces.frame_stack > 1
+        self._history: History | None = None
+        self._starting: set[int] = set()
+
+    def act(self, obs: Any, deterministic: bool = True, *, mask: Any = None) -> Any:
+        """An action that the env accepts. `mask` has a true flag for each option that is allowed."""
+        frames, single = self._frames(obs, mask)
+        actions = self.act_on_frames(frames, deterministic)
+        if single:
+            return each_action(self.spaces, actions)[0]
+        typed = (actions[part.name].astype(part.space.dtype) for part in self.spaces.action_parts)
+        return join(self.spaces.action, typed)
+
+    def act_on_frames(self, frames: Arrays, deterministic: bool) -> Arrays:
+        """`act` for a batch that is already split into its named parts."""
+        with torch.no_grad():
+            action, state = self.agent.act(*self._inputs(frames), deterministic)
+            if self._history is not None:
+                self._history.carry(_arrays(state))
+            return _arrays(self.agent.actions(action))
+
+    def reset(self, rows: Sequence[int] | None = None) -> None:
+        """Begin a new episode, in all rows of the batch or in some."""
+        if rows is None:
+            self._history = None
+        else:
+            self._starting.update(rows)
+
+    @property
+    def state(self) -> tuple[History | None, set[int]]:
+        """A copy of what is remembered of the episode. Assign it to go back there."""
+        return copy.deepcopy((self._history, self._starting))
+
+    @state.setter
+    def state(self, state: tuple[History | None, set[int]]) -> None:
+        self._history, self._starting = copy.deepcopy(state)
+
+    def value(self, obs: Any, *, mask: Any = None) -> Any:
+        """The critic's estimate of the discounted return, in the env's own reward units."""
+        with self._peek(obs, mask) as (inputs, row):
+            return self._unscaled(self.agent.value(*inputs))[row]
+
+    def quantiles(self, obs: Any, taus: Sequence[float]) -> np.ndarray:
+        """IQN's quantiles of the return: [actions, len(taus)] for each observation."""
+        if not isinstance(self.agent, IQN):
+            raise UsageError(f"{type(self.agent).__name__} has no quantiles; only IQN does.")
+        fractions = torch.tensor(np.array(taus, np.float32), device=self._device).view(1, -1)
+        if not ((fractions >= 0) & (fractions <= 1)).all():
+            raise UsageError(f"taus must lie between 0 and 1, and {taus} do not.")
+        with self._peek(obs, None) as (inputs, row):
+            return self._unscaled(self.agent.quantiles(*inputs, fractions).values)[row]
+
+    def distribution(self, obs: Any, *, mask: Any = None) -> Arrays:
+        """The parameters of the distribution over actions, on the scale where bounds are -1 and 1."""
+        with self._peek(obs, mask) as (inputs, row):
+            parameters = _arrays(self.agent.distribution(*inputs).parameters())
+            return {name: array[row].copy() for name, array in parameters.items()}
+
+    def score(self, obs: Any, action: Any, *, mask: Any = None) -> Score:
+        """Judge an env's `action`. Densities are on the scale where bounds are -1 and 1."""
+        with self._peek(obs, mask) as (inputs, row):
+            parts = {p.name: _batch(p, action)[0] for p in self.spaces.action_parts}
+            encoded = self.agent.actions.encode(self._tensors(parts))
+            value = self._unscaled(self.agent.value(*inputs, encoded))[row]
+            distribution = self.agent.distribution(*inputs)
+            try:
+                scores = distribution.log_prob(encoded), distribution.entropy()
+            except NotImplementedError:
+                return Score(None, None, value)
+            return Score(scores[0].numpy(force=True)[row], scores[1].numpy(force=True)[row], value)
+
+    def get_weights(self) -> Arrays:
+        return {k: v.copy() for k, v in _arrays(self.agent.split_state()[0]).items()}
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.agent.load_policy({name: torch.tensor(array) for name, array in weights.items()})
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {network}" for name, network in self.agent.networks().items())
+
+    @contextmanager
+    def _peek(self, obs: Any, mask: Any) -> Iterator[tuple[tuple[Tensors, Tensors], int | slice]]:
+        frames, single = self._frames(obs, mask)
+        before = self.state
+        try:
+            with torch.no_grad():
+                yield self._inputs(frames), 0 if single else slice(None)
+        finally:
+            self._history, self._starting = before
+
+    def _frames(self, obs: Any, mask: Any) -> tuple[Arrays, bool]:
+        """`obs` as a batch of named parts, and whether it was a single observation."""
+        frames, single = {}, True
+        for part in self.spaces.observation_parts:
+            frames[part.name], single = _batch(part, obs)
+            count = len(frames[part.name])
+        options = sum(self.spaces.choices)
+        if mask is not None:
+            flags = flat_mask(mask).astype(bool)
+            if not options or flags.size not in (options, count * options):
+                raise UsageError(
+                    f"The mask has {flags.size} flags, and the actions have {options} options."
+                )
+            frames[MASK] = np.broadcast_to(flags.reshape(-1, options), (count, options)).copy()
+            if not self.spaces.has_option(frames[MASK]).all():
+                raise UsageError("The mask allows no action.")
+        return frames, single
+
+    def _inputs(self, frames: Arrays) -> tuple[Tensors, Tensors]:
+        obs = {name: array[:, None] for name, array in frames.items()}
+        if not self._remembers:
+            return self._tensors(obs), {}
+        count, history = len(next(iter(frames.values()))), self._history
+        if history is None:
+            unmasked = replace(self.spaces, masked=False)
+            history = self._history = History(unmasked, self.agent.state_sizes, count)
+            self._starting = set(range(count))
+        elif count != (before := len(next(iter(history.obs.values())))):
+            raise UsageError(
+                f"The batch went from {before} rows to {count}. Call policy.reset() first."
+            )
+        history.push(frames)
+        history.restart(sorted(self._starting), frames)
+        self._starting = set()
+        return self._tensors(obs | history.obs), self._tensors(history.state)
+
+    def _tensors(self, arrays: Arrays) -> Tensors:
+        return {name: torch.as_tensor(array, device=self._device) for name, array in arrays.items()}
+
+    def _unscaled(self, values: Tensor) -> np.ndarray:
+        moments = self.agent.return_moments
+        return (values if moments is None else values / moments.scale).numpy(force=True)
+
+
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+
+
+def _batch(part: Part, tree: Any) -> tuple[np.ndarray, bool]:
+    """One part of `tree` with a batch axis, and whether that had to be added."""
+    try:
+        array = np.array(part.pick(tree), part.dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{part.name} cannot be read from what was passed ({error!r}).") from None
+    if array.shape == part.shape:
+        return array[None], True
+    if array.ndim and array.shape[1:] == part.shape:
+        return array, False
+    raise UsageError(
+        f"{part.name} has shape {array.shape}; it should be {part.shape}, or a batch of those."
+    )

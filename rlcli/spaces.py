@@ -1,0 +1,195 @@
+"""Gymnasium spaces as flat lists of arrays: the form that buffers and networks work with."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from rlcli.errors import UsageError
+
+Arrays: TypeAlias = dict[str, np.ndarray]
+Leaf: TypeAlias = "Box | Discrete[Any] | MultiDiscrete | MultiBinary"
+ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]
+
+MASK = "action_mask"  # travels with the observation, under this name
+_MIN_IMAGE_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation or action, and the keys that lead to it."""
+
+    name: str
+    path: tuple[Any, ...]
+    space: Leaf
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(side) for side in self.space.shape or ())
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype in which rlcli holds it."""
+        declared = np.dtype(self.space.dtype)
+        if declared.kind == "f":
+            return np.dtype(np.float32)
+        torch_lacks_it = declared.kind == "u" and declared.itemsize > 1
+        return np.dtype(np.int64) if torch_lacks_it else declared
+
+    @cached_property
+    def options(self) -> tuple[list[int], list[int]]:
+        """For each element of a discrete part: its first value, and how many it can take."""
+        match self.space:
+            case Discrete(start=start, n=count) | MultiDiscrete(start=start, nvec=count):
+                return np.ravel(start).tolist(), np.ravel(count).tolist()
+            case MultiBinary():
+                return [0] * self.size, [2] * self.size
+        return [], []
+
+    def pick(self, tree: Any) -> Any:
+        for key in self.path:
+            tree = tree[key]
+        return tree
+
+
+def split(space: Space[Any], name: str, path: tuple[Any, ...] = ()) -> list[Part]:
+    """The arrays of `space`, depth first."""
+    match space:
+        case Box() | Discrete() | MultiDiscrete() | MultiBinary():
+            return [Part(name, path, space)]
+        case Dict() | Tuple():
+            children = space.items() if isinstance(space, Dict) else enumerate(space.spaces)
+            return [
+                p for key, child in children for p in split(child, f"{name}.{key}", (*path, key))
+            ]
+    raise UsageError(
+        f"{name} is a {type(space).__name__} space, which rlcli does not support. It takes Box, "
+        "Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple. "
+        "Drop or convert that part with a wrapper: env.wrappers=[module.Wrapper]"
+    )
+
+
+def join(space: Space[Any], arrays: Iterator[Any]) -> Any:
+    """Put arrays that come in the order of `split` back into the shape of `space`."""
+    if isinstance(space, Dict):
+        return {key: join(child, arrays) for key, child in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(join(child, arrays) for child in space.spaces)
+    return next(arrays)
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """All that an agent needs to know about an env."""
+
+    observation: Space[Any]
+    action: Space[Any]
+    masked: bool = False
+    frame_stack: int = 1
+    image_layout: ImageLayout = "auto"
+
+    def __post_init__(self) -> None:
+        for what, parts in ("observation", self.observation_parts), ("action", self.action_parts):
+            if not parts or not all(part.size for part in parts):
+                raise UsageError(f"The env's {what} space, or a part of it, is empty.")
+            if len({part.name for part in parts}) < len(parts):
+                raise UsageError(f"Two parts of the env's {what} space have the same dotted name.")
+
+    @cached_property
+    def observation_parts(self) -> list[Part]:
+        return split(self.observation, "observation")
+
+    @cached_property
+    def action_parts(self) -> list[Part]:
+        return split(self.action, "action")
+
+    @cached_property
+    def action_size(self) -> int:
+        """How many continuous numbers an action has."""
+        return sum(part.size for part in self.action_parts if isinstance(part.space, Box))
+
+    @cached_property
+    def choices(self) -> list[int]:
+        """How many options each discrete element of an action has."""
+        return [count for part in self.action_parts for count in part.options[1]]
+
+    def frames(self, *leading: int) -> Arrays:
+        """Empty arrays for observations, with their masks, under `leading` axes."""
+        arrays = {p.name: np.zeros((*leading, *p.shape), p.dtype) for p in self.observation_parts}
+        if self.masked:
+            arrays[MASK] = np.zeros((*leading, sum(self.choices)), bool)
+        return arrays
+
+    def has_option(self, masks: np.ndarray) -> np.ndarray:
+        """For [batch, options] masks: whether each choice is left something to choose."""
+        return np.logical_or.reduceat(masks, self._first_options, axis=1)
+
+    @cached_property
+    def _first_options(self) -> np.ndarray:
+        return np.cumsum([0, *self.choices[:-1]])
+
+    def layout(self, part: Part) -> ImageLayout:
+        """Where an image has its channels, or "flat" for any other part."""
+        shape = part.shape
+        if not isinstance(part.space, Box) or len(shape) not in (2, 3):
+            return "flat"
+        if self.image_layout != "auto":
+            return self.image_layout
+        pixels, large = part.dtype in (np.uint8, bool), sorted(shape)[-2] >= _MIN_IMAGE_SIDE
+        if len(shape) == 2:
+            return "channels_first" if pixels and large else "flat"
+        if not (pixels or (large and part.space.is_bounded())):
+            return "flat"
+        if (shape[0] == shape[1]) != (shape[1] == shape[2]):  # the square pair is the picture
+            return "channels_last" if shape[0] == shape[1] else "channels_first"
+        return "channels_first" if shape[0] < shape[2] else "channels_last"
+
+    def to_data(self) -> dict[str, Any]:
+        spaces = {"observation": _to_data(self.observation), "action": _to_data(self.action)}
+        return spaces | {k: getattr(self, k) for k in ("masked", "frame_stack", "image_layout")}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        return cls(**data | {key: _from_data(data[key]) for key in ("observation", "action")})
+
+
+def _to_data(space: Any) -> dict[str, Any]:
+    match space:
+        case Dict():
+            return {
+                "kind": "Dict",
+                "spaces": [[key, _to_data(part)] for key, part in space.items()],
+            }
+        case Tuple():
+            return {"kind": "Tuple", "spaces": [_to_data(part) for part in space.spaces]}
+        case Box():
+            return {"kind": "Box", "low": space.low, "high": space.high}
+        case Discrete():
+            return {"kind": "Discrete", "n": space.n, "start": space.start}
+        case MultiDiscrete():
+            return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    return {"kind": "MultiBinary", "n": space.n}
+
+
+def _from_data(data: dict[str, Any]) -> Space[Any]:
+    match data["kind"]:
+        case "Dict":
+            return Dict([(key, _from_data(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return Tuple([_from_data(part) for part in data["spaces"]])
+        case "Box":
+            return Box(data["low"], data["high"], dtype=data["low"].dtype)
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"], dtype=data["n"].dtype)
+        case "MultiDiscrete":
+            return MultiDiscrete(data["nvec"], start=data["start"], dtype=data["nvec"].dtype)
+    return MultiBinary(data["n"])

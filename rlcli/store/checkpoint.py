@@ -1,0 +1,124 @@
+"""One checkpoint: a folder of checksummed files. docs/checkpoints.md describes the format."""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from rlcli.errors import UsageError
+from rlcli.store import tree
+from rlcli.store.files import replace_file, sync_folder, write_synced
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class DamagedError(UsageError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"A checkpoint is damaged: {path} {problem}.")
+
+
+class Segment(NamedTuple):
+    """A stretch of the replay buffer, written once and shared by the checkpoints that hold it."""
+
+    start: int
+    stop: int
+    checksum: int
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.start:d}-{self.stop:d}-{self.checksum:08x}.safetensors"
+
+    @classmethod
+    def write(cls, folder: Path, start: int, stop: int, arrays: dict[str, np.ndarray]) -> "Segment":
+        content = safetensors.numpy.save(arrays)
+        segment = cls(start, stop, zlib.crc32(content))
+        folder.mkdir(exist_ok=True)
+        replace_file(folder / segment.file_name, content)
+        sync_folder(folder)
+        return segment
+
+
+def write_checkpoint(folder: Path, parts: dict[str, Any], segments: Sequence[Segment]) -> None:
+    """Write each of `parts` ("policy", "training") as a JSON and a safetensors file."""
+    checksums = {}
+    for part, data in parts.items():
+        for name, content in zip(_file_names(part), tree.dumps(data), strict=True):
+            write_synced(folder / name, content)
+            checksums[name] = zlib.crc32(content)
+    manifest = {"format": FORMAT, "crc32": checksums, "replay": segments}
+    write_synced(folder / MANIFEST, json.dumps(manifest).encode())
+    sync_folder(folder)
+
+
+def _file_names(part: str) -> tuple[str, str]:
+    return f"{part}.json", f"{part}.safetensors"
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run_path = path.resolve().parents[1]
+
+    @cached_property
+    def _manifest(self) -> tuple[dict[str, int], list[Segment]]:
+        path = self.path / MANIFEST
+        try:
+            manifest = json.loads(path.read_bytes())
+            is_newer = manifest["format"] > FORMAT
+            if not is_newer:
+                return dict(manifest["crc32"]), [Segment(*map(int, s)) for s in manifest["replay"]]
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise DamagedError(path, "is missing or unreadable") from error
+        raise UsageError(
+            f"{self.path} has checkpoint format {manifest['format']}, from a newer rlcli; "
+            f"this one reads formats up to {FORMAT}. Upgrade rlcli."
+        )
+
+    @cached_property
+    def policy(self) -> dict[str, Any]:
+        """The step, config, spaces and weights: all that acting needs."""
+        return self._part("policy")
+
+    @cached_property
+    def training(self) -> dict[str, Any]:
+        return self._part("training")
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self._manifest[1]
+
+    def replay(self) -> Iterator[tuple[Segment, dict[str, np.ndarray]]]:
+        for segment in self.segments:
+            yield segment, safetensors.numpy.load(self._segment_bytes(segment))
+
+    def verify(self, with_replay: bool) -> None:
+        """Raise DamagedError unless training can resume from here."""
+        _ = self.policy, self.training
+        for segment in self.segments if with_replay else ():
+            self._segment_bytes(segment)
+
+    def _segment_bytes(self, segment: Segment) -> bytes:
+        return _read(self.run_path / "replay" / segment.file_name, segment.checksum)
+
+    def _part(self, part: str) -> dict[str, Any]:
+        checksums = self._manifest[0]
+        contents = [_read(self.path / name, checksums.get(name)) for name in _file_names(part)]
+        try:
+            return dict(tree.loads(*contents))
+        except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+            raise DamagedError(self.path / f"{part}.json", "cannot be decoded") from error
+
+
+def _read(path: Path, checksum: int | None) -> bytes:
+    if not path.is_file():
+        raise DamagedError(path, "is missing")
+    content = path.read_bytes()
+    if zlib.crc32(content) != checksum:
+        raise DamagedError(path, "does not match its checksum")
+    return content

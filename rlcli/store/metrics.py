@@ -1,0 +1,69 @@
+"""A run's curves, written twice: as TensorBoard events, and as JSON lines that read quickly."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from rlcli.store.files import replace_file
+from rlcli.store.folder import EVENTS_PREFIX, METRICS
+
+
+class Metrics:
+    def __init__(self, run_path: Path, step: int, sizes: Mapping[str, int]) -> None:
+        """Carry on from `step`, when the files had these `sizes`; what they gained since is cut."""
+        self._run_path = run_path
+        for path in self._paths():
+            if path.name not in sizes:
+                path.unlink()
+            elif path.is_symlink() or path.stat().st_size > sizes[path.name]:
+                kept = path.read_bytes()[: sizes[path.name]]
+                replace_file(path, kept)
+        self._lines = (run_path / METRICS).open("a", encoding="utf-8")
+        # TensorBoard reads event files in the order of their names.
+        name = f"{EVENTS_PREFIX}{int(time.time())}.rlcli.{len(self._paths()):05d}"
+        self._file = (run_path / name).open("xb")
+        self._events = RecordWriter(self._file)
+        self._write(Event(file_version="brain.Event:2"))
+        if step:  # tells a TensorBoard that is already watching to forget what was cut
+            self._write(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def _paths(self) -> list[Path]:
+        return [*self._run_path.glob(f"{EVENTS_PREFIX}*.rlcli.*"), *self._run_path.glob(METRICS)]
+
+    def hyperparameters(self, settings: Mapping[str, Any]) -> None:
+        plain = {
+            k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in settings.items()
+        }
+        self.summary(0, hparams_pb(plain))
+
+    def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
+        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self.summary(step, Summary(value=entries))
+        line = json.dumps({"step": step, "seconds": round(seconds, 3), **values})
+        print(line, file=self._lines, flush=True)
+
+    def summary(self, step: int, summary: Any) -> None:
+        self._write(Event(step=step, summary=summary))
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._events.write(event.SerializeToString())
+        self._file.flush()
+
+    def sizes(self) -> dict[str, int]:
+        """Sync the files, and return their sizes for a checkpoint to keep."""
+        for file in self._file, self._lines:
+            os.fsync(file.fileno())
+        return {path.name: path.stat().st_size for path in self._paths()}
+
+    def close(self) -> None:
+        self._file.close()
+        self._lines.close()
