@@ -43,6 +43,7 @@ eval:
   deterministic: true # false samples actions as training does
   num_envs: auto # episodes played at once; auto is 16 for stock envs and otherwise env.num_envs
   max_steps: auto # cuts an episode short; auto is the env's time limit, or else 10,000
+  video: false # log a clip of each evaluation to TensorBoard
   env: {} # id, kwargs, wrappers, max_episode_steps or info_keys, where evaluation's differ
 
 checkpoint:

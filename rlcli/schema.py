@@ -50,6 +50,7 @@ class EvalSettings(Section):
     deterministic: bool
     num_envs: EnvCount | Auto
     max_steps: Count | Auto
+    video: bool
     env: EvalEnvSettings
 
 

@@ -171,8 +171,8 @@ class Trainer:
         set_generator_states(device, generators)
         values = {}
         for name, tensor in tensors.items():
-            std, mean = torch.std_mean(tensor, correction=0)
-            low, high = tensor.aminmax()
+            std, mean = torch.std_mean(tensor.detach(), correction=0)
+            low, high = tensor.detach().aminmax()
             statistics = {"mean": mean, "std": std, "min": low, "max": high}
             values |= {f"head/{name}_{kind}": float(value) for kind, value in statistics.items()}
         return values

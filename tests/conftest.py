@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import rlcli
+
+TESTS = Path(__file__).parent
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def build_cache(tmp_path_factory):
+    """One cache for the whole test run, shared by its workers, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return Path(os.environ.get("RLCLI_TEST_CACHE_DIR") or shared / "build-cache")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch, build_cache):
+    """Each test runs in an empty folder, and its processes can import the envs in tests/."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RLCLI_CACHE_DIR", str(build_cache))
+    monkeypatch.setenv("RLCLI_DATA_DIR", str(tmp_path / ".data"))
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+
+@pytest.fixture
+def cli():
+    """Runs `rlcli ...` as a real process, and checks its exit status."""
+
+    def run(*words, status=0, **options):
+        command = [sys.executable, "-m", "rlcli", *map(str, words)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def train():
+    """`rlcli.train`, by default eager, silent, with no preset and one evaluation episode."""
+
+    def run(*overrides, **settings):
+        defaults = {"preset": "none", "compile": False, "eval.episodes": 1, "eval.every": 0}
+        named = {word.partition("=")[0] for text in overrides for word in text.split()}
+        kept = {key: value for key, value in defaults.items() if key not in named | set(settings)}
+        words = [word for text in overrides for word in text.split()]
+        return rlcli.train(kept, words, quiet=True, **settings)
+
+    return run
