@@ -5,6 +5,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from rlcli.algos.agent import Agent, Blueprint, CriticSettings, Tensors
+from rlcli.algos.limits import SequenceLength
 from rlcli.algos.losses import standardized
 from rlcli.algos.networks import Actor, critic_layers
 from rlcli.buffers.rollout import Minibatch
@@ -24,7 +25,7 @@ class ActorCriticSettings(CriticSettings):
     entropy_weight: NonNegative
     shared_trunk: bool | Auto
     critic_outputs: Literal["one", "per_action"]
-    sequence_length: Count
+    sequence_length: SequenceLength
 
     fixed = (
         *CriticSettings.fixed,

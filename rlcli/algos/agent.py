@@ -13,16 +13,35 @@ from torch import Tensor, nn
 from rlcli.engine.knob import Knob, Schedule
 from rlcli.engine.optimizer import Optimizer, Target
 from rlcli.errors import UsageError
-from rlcli.heads import Distribution, Head
+from rlcli.heads import Distribution, Head, PolicyHead
 from rlcli.nets.actions import ActionCoder
 from rlcli.nets.layers import Layers, layer_class
 from rlcli.nets.moments import Moments
 from rlcli.nets.observations import ObservationCoder, Observations
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import Positive, Section, Share, Widths, locate, parameters, reject_unknown
+from rlcli.settings import (
+    Correlation,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    Widths,
+    convert,
+    locate,
+    parameters,
+    reject_unknown,
+)
 from rlcli.spaces import Spaces
 
 Tensors = dict[str, Tensor]
+
+# The compiled optimisers take these without passing them by torch's own checks.
+_OPTIMIZER_OPTIONS = {
+    "betas": tuple[Correlation, Correlation],
+    "alpha": Share,
+    "momentum": NonNegative,
+    "weight_decay": NonNegative,
+}
 
 
 @dataclass(frozen=True)
@@ -105,6 +124,19 @@ class Agent(nn.Module):
             gain=settings.hidden_gain,
         )
 
+    @classmethod
+    def takes_head(cls, head: type, actions: str) -> bool:
+        """Whether `head` can serve this kind of actions: one of `heads`, or a user's own kind."""
+        if not issubclass(head, Head) or head.serves != actions:
+            return False
+        is_new_kind = all(
+            base.serves is None
+            for base in head.__mro__
+            if issubclass(base, Head) and base.__module__.startswith("rlcli.")
+        )
+        is_policy = all(issubclass(kind, PolicyHead) for kind in (head, *cls.heads))
+        return issubclass(head, cls.heads) or (is_new_kind and is_policy)
+
     def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
         """The policy's action, on the agent's scale, and the state to carry to the next step."""
         raise NotImplementedError
@@ -134,7 +166,7 @@ class Agent(nn.Module):
             idle |= dict.fromkeys(sequences, "encoder=gru or encoder=lstm")
         if not self.observe.images:
             idle |= dict.fromkeys(("encoder.cnn", "encoder.cnn_features"), "image observations")
-        if "eps" not in parameters(self._optimizer_class):
+        if not self._has_epsilon:
             idle["algo.optimizer_eps"] = "an optimiser that has an epsilon"
         return idle
 
@@ -171,17 +203,31 @@ class Agent(nn.Module):
 
     def make_optimizer(self, *networks: nn.Module, lr: float | None = None) -> Optimizer:
         settings, kind = self.settings, self._optimizer_class
-        options, takes = (
-            dict(settings.optimizer_options),
-            parameters(kind).keys() - {"params", "lr"},
-        )
-        reject_unknown(options, takes, "algo.optimizer_options.")
-        if "eps" in takes and settings.optimizer_eps is not None:
-            options.setdefault("eps", settings.optimizer_eps)
-        rate = Knob(lr or settings.lr, settings.lr_schedule)
-        return Optimizer(
-            *networks, kind=kind, options=options, lr=rate, max_grad_norm=settings.max_grad_norm
-        )
+        options, rate = self._optimizer_options(), Knob(lr or settings.lr, settings.lr_schedule)
+        try:
+            return Optimizer(
+                *networks, kind=kind, options=options, lr=rate, max_grad_norm=settings.max_grad_norm
+            )
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"algo.optimizer={settings.optimizer} cannot be built with "
+                f"algo.optimizer_options={settings.optimizer_options}: {error}"
+            ) from None
+
+    def _optimizer_options(self) -> dict[str, Any]:
+        given, prefix = self.settings.optimizer_options, "algo.optimizer_options."
+        reject_unknown(given, parameters(self._optimizer_class).keys() - {"params", "lr"}, prefix)
+        types: dict[str, Any] = dict(_OPTIMIZER_OPTIONS)
+        if self._has_epsilon:
+            types["eps"] = Positive
+            if self.settings.optimizer_eps is not None:
+                given = {"eps": self.settings.optimizer_eps} | given
+        return {k: convert(v, types.get(k, Any), prefix + k) for k, v in given.items()}
+
+    @property
+    def _has_epsilon(self) -> bool:
+        eps = parameters(self._optimizer_class).get("eps")
+        return eps is not None and not isinstance(eps.default, tuple)  # Adafactor's is a pair
 
     @cached_property
     def _optimizer_class(self) -> type[torch.optim.Optimizer]:
@@ -189,6 +235,11 @@ class Agent(nn.Module):
         kind = locate(self.settings.optimizer, "algo.optimizer", known)
         if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
             raise UsageError(f"algo.optimizer={self.settings.optimizer} is not a torch optimiser.")
+        if issubclass(kind, torch.optim.LBFGS | torch.optim.SparseAdam):
+            raise UsageError(
+                f"algo.optimizer={self.settings.optimizer} cannot step from one dense gradient. "
+                "Try adam, adamw, rmsprop or sgd."
+            )
         return kind
 
     def scale_reward(self, reward: Tensor) -> Tensor:
@@ -198,6 +249,10 @@ class Agent(nn.Module):
         """Move the schedules on to `step`."""
         for knob in self._scheduled:
             knob.advance(step, run_steps)
+
+    def schedules(self) -> dict[str, float]:
+        """Where the agent's own schedules stand, by name."""
+        return {k: m.current for k, m in self.named_children() if m in self._scheduled}
 
     @property
     def follows_budget(self) -> bool:
@@ -226,6 +281,12 @@ class Agent(nn.Module):
         frozen = {part for m in self.modules() if isinstance(m, Target) for part in m.modules()}
         return [vars(module) for module in self.modules() if module not in frozen]
 
+    def floats_per_sample(self) -> int:
+        """Roughly how many numbers an update holds for each sample of its batch."""
+        spaces = self.blueprint.spaces
+        inputs = spaces.frame_stack * sum(part.size for part in spaces.observation_parts)
+        return inputs + activations(self)
+
     def networks(self) -> dict[str, nn.Module]:
         """The parts that learn, by name."""
         return {
@@ -242,7 +303,7 @@ class Agent(nn.Module):
         return dict(state), training
 
     def load_policy(self, weights: Tensors) -> None:
-        """Take the first half of `split_state`. Target networks become copies of the new weights."""
+        """Take the first half of `split_state`. Target networks become copies of it."""
         own, training = self.split_state()
         for key in sorted(own.keys() | weights.keys()):
             ours, theirs = (list(x[key].shape) if key in x else "absent" for x in (own, weights))
@@ -254,3 +315,9 @@ class Agent(nn.Module):
         for module in self.modules():
             if isinstance(module, Target):
                 module.reset()
+
+
+def activations(network: nn.Module) -> int:
+    """Three numbers for each unit that learns: its sum, its output and its gradient."""
+    trained = ((k, p) for k, p in network.named_parameters() if p.requires_grad)
+    return 3 * sum(p.numel() for name, p in trained if name.endswith("bias"))

@@ -1,9 +1,10 @@
-"""Implicit quantile networks (Dabney et al. 2018), with Munchausen targets (Vieillard et al. 2020)."""
+"""Implicit quantile networks (Dabney et al. 2018); Munchausen targets (Vieillard et al. 2020)."""
 
 import torch
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Blueprint, Tensors
+from rlcli.algos.agent import Blueprint, Tensors, activations
+from rlcli.algos.limits import BurnIn, Fractions, SequenceLength
 from rlcli.algos.losses import quantile_huber
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings, Update
 from rlcli.buffers.batches import Features, Transitions
@@ -14,13 +15,13 @@ from rlcli.heads.categorical import FORBIDDEN, take
 from rlcli.heads.quantile import Quantiles
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import Count, Positive, PositiveShare, Share, Whole
+from rlcli.settings import Count, Positive, PositiveShare, Share
 
 
 class IQNSettings(OffPolicySettings):
-    fractions: Count
-    target_fractions: Count
-    acting_fractions: Count
+    fractions: Fractions
+    target_fractions: Fractions
+    acting_fractions: Fractions
     kappa: Positive
     cvar: PositiveShare
     double: bool
@@ -29,8 +30,8 @@ class IQNSettings(OffPolicySettings):
     epsilon_start: Share
     epsilon_end: Share
     epsilon_steps: Count
-    sequence_length: Count
-    burn_in: Whole
+    sequence_length: SequenceLength
+    burn_in: BurnIn
 
     fixed = (*OffPolicySettings.fixed, "burn_in")
 
@@ -65,7 +66,8 @@ class IQN(OffPolicy):
             self.sequence_length, self.burn_in = settings.sequence_length, settings.burn_in
 
     def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
-        choice, state = self._choose(obs, state, None if deterministic else self.epsilon.value)
+        # The schedule's end rather than its present value, which a saved policy does not keep.
+        choice, state = self._choose(obs, state, None if deterministic else self.epsilon.end)
         return self.online.head.combinations[choice], state
 
     def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:
@@ -73,7 +75,7 @@ class IQN(OffPolicy):
         return self.online.head.combinations[choice], {"action": choice.short()}, state
 
     def _choose(
-        self, obs: Observations, state: State, epsilon: Tensor | None
+        self, obs: Observations, state: State, epsilon: Tensor | float | None
     ) -> tuple[Tensor, State]:
         features, state = self.online.trunk(self.observe(obs), state)
         scores = self._scores(self.online, features)
@@ -140,6 +142,14 @@ class IQN(OffPolicy):
     def diagnostics(self, obs: Observations, state: State) -> Tensors:
         values = self.quantiles(obs, state, self.midpoints).values
         return {"q": values.mean(-1), "quantile_range": values.amax(-1) - values.amin(-1)}
+
+    def floats_per_sample(self) -> int:
+        settings = self.settings
+        scored = settings.double or settings.munchausen or settings.cvar < 1
+        passes = max(settings.fractions, settings.target_fractions)
+        passes = max(passes, settings.acting_fractions) if scored else passes
+        pairs = 4 * settings.fractions * settings.target_fractions  # the loss's working arrays
+        return super().floats_per_sample() + passes * activations(self.online.head) + pairs
 
     def idle_settings(self) -> dict[str, str]:
         soft = () if self.settings.munchausen else ("algo.munchausen_temperature",)

@@ -19,7 +19,7 @@ def clipped_value_error(
 
 
 def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: Tensor) -> Tensor:
-    """IQN's loss (Dabney et al. 2018, eq. 3), from [batch, N], [batch, N] and [batch, N'] tensors."""
+    """IQN's loss (Dabney et al. 2018, eq. 3). `targets` is [batch, N'], the rest [batch, N]."""
     error = targets[:, None, :] - quantiles[:, :, None]
     size = error.abs()
     inner = size.clamp(max=kappa)
@@ -29,7 +29,7 @@ def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa:
 
 
 def standardized(values: Tensor, weight: Tensor) -> Tensor:
-    """`values` with mean 0 and spread 1 under weights that sum to 1. A lone value stays as it is."""
+    """`values` with mean 0 and spread 1 under weights that sum to 1. A lone value is kept."""
     centred = values - (weight * values).sum()
     spread = (weight * centred.square()).sum().sqrt()
     return torch.where(weight < 1, centred / (spread + 1e-8), values)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors
+from rlcli.algos.limits import ReturnSteps
 from rlcli.buffers.batches import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
@@ -19,7 +20,7 @@ class OffPolicySettings(AgentSettings):
     buffer_size: Count
     warmup_steps: Whole
     updates_per_step: Positive
-    n_step: Count
+    n_step: ReturnSteps
     tau: PositiveShare
     prioritized: bool
     priority_alpha: Share
@@ -58,6 +59,12 @@ class OffPolicy(Agent):
     def td_target(self, batch: Transitions, next_value: Tensor) -> Tensor:
         """`next_value` has the batch as its last axis."""
         return self.scale_reward(batch.outcome.reward) + batch.outcome.discount * next_value
+
+    @property
+    def follows_budget(self) -> bool:
+        return super().follows_budget or (
+            self.settings.prioritized and self.settings.priority_beta < 1
+        )
 
     def idle_settings(self) -> dict[str, str]:
         priorities = (

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from rlcli.algos.actor_critic import ActorCritic, ActorCriticSettings
 from rlcli.algos.agent import Blueprint, Tensors
+from rlcli.algos.limits import Epochs
 from rlcli.algos.losses import clipped_surrogate, clipped_value_error
 from rlcli.buffers.rollout import Minibatch
 from rlcli.engine.knob import Knob, Schedule
@@ -11,7 +12,7 @@ from rlcli.settings import Count, Positive
 
 
 class PPOSettings(ActorCriticSettings):
-    epochs: Count
+    epochs: Epochs
     batch_size: Count
     clip_range: Positive
     clip_schedule: Schedule

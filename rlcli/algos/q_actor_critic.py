@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rlcli.algos.agent import Blueprint, CriticSettings, Tensors
+from rlcli.algos.limits import Ensemble
 from rlcli.algos.networks import Actor, Critics
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings, Update
 from rlcli.buffers.batches import Transitions
@@ -15,7 +16,7 @@ from rlcli.settings import Count
 
 
 class QActorCriticSettings(OffPolicySettings, CriticSettings):
-    critics: Count
+    critics: Ensemble
     policy_delay: Count
 
     fixed = (*OffPolicySettings.fixed, *CriticSettings.fixed, "critics")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlcli.buffers.columns import Columns
+from rlcli.errors import UsageError
 from rlcli.spaces import Arrays, Spaces
 
 # What happened at a slot. An open one has no action: it is an env's present, or where a time
@@ -24,6 +25,10 @@ class Replay:
     ) -> None:
         """`action` is an example for all envs; `burn_in` is for sequence replay."""
         self.num_envs, self.frame_stack = len(action), spaces.frame_stack
+        if size < 2 * self.num_envs:  # final frames could crowd out every transition
+            raise UsageError(
+                f"algo.buffer_size={size} must be at least twice env.num_envs={self.num_envs}."
+            )
         frames = spaces.frames(1)
         self.frame_names = list(frames)
         # Links are distances in slots; zero means that the episode goes no further that way.

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlcli.config.hydra_setup import CONFIGS
+from rlcli.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="rlcli list", description=__doc__)
     parser.add_argument("--config-dir", "-cd", type=Path)
     folders = [CONFIGS, *filter(None, [parser.parse_args(argv).config_dir])]
+
+    if not folders[-1].is_dir():
+        raise UsageError(f"--config-dir {folders[-1]} is not a folder.")
 
     def files(group: str) -> list[Path]:
         return sorted(

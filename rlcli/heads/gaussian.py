@@ -65,7 +65,9 @@ class Gaussian(PolicyHead):
         super().__init__(in_features, action_size * (1 + state_dependent_std), **options)
         self.init_log_std = init_log_std
         self.log_std = (
-            None if state_dependent_std else nn.Parameter(torch.full([action_size], init_log_std))
+            None
+            if state_dependent_std
+            else nn.Parameter(torch.full([action_size], float(init_log_std)))
         )
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Normal:

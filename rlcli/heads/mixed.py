@@ -66,7 +66,7 @@ class Mixed(PolicyHead):
         **options: Any,
     ) -> None:
         super().__init__(in_features, action_size + sum(choices), **options)
-        self.log_std = torch.nn.Parameter(torch.full([action_size], init_log_std))
+        self.log_std = torch.nn.Parameter(torch.full([action_size], float(init_log_std)))
         self.options = Options(choices)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Joint:

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
 from rlcli.heads.base import Head
 from rlcli.nets.layers import Layers
-from rlcli.settings import Count
 
 MAX_ACTIONS = 4096
 
@@ -21,7 +21,7 @@ class Quantiles(NamedTuple):
 
 
 class Quantile(Head):
-    """Quantiles of the return of each action. Several choices count as one, over all combinations."""
+    """Quantiles of each action's return. With several choices, an action is a combination."""
 
     serves = "discrete"
 
@@ -31,7 +31,7 @@ class Quantile(Head):
         choices: Sequence[int],
         *,
         layers: Layers = Layers(),
-        cosines: Count = 64,
+        cosines: Annotated[int, Meta(ge=1, le=1024)] = 64,
         dueling: bool = False,
         **options: Any,
     ) -> None:

@@ -9,13 +9,19 @@ import numpy as np
 import torch
 
 from rlcli import seeding
-from rlcli.algos.agent import Tensors
+from rlcli.algos.agent import Agent, Tensors
 from rlcli.algos.off_policy import ERRORS
 from rlcli.engine.backend import Backend
 from rlcli.loop.collector import Collector, Listener, diverged, fill
 from rlcli.loop.scales import Scales
 from rlcli.loop.stop import StopRequest
+from rlcli.machine import require_memory
 from rlcli.store.checkpoint import Checkpoint, Segment
+
+
+def require_batch_memory(agent: Agent, rows: int, key: str) -> None:
+    size = 4 * rows * agent.floats_per_sample()
+    require_memory(size, f"An update on {rows:,} samples", f"Lower {key}, or the networks' sizes.")
 
 
 class UpdateStep:
@@ -77,8 +83,9 @@ class Learner(Listener):
         return self.collector.inputs()
 
     def take_metrics(self) -> dict[str, float]:
-        """The means since this was last called."""
-        return {k: float(v) for step in self.update_steps for k, v in step.take_means().items()}
+        """The means since this was last called, and where the schedules stand."""
+        means = {k: float(v) for step in self.update_steps for k, v in step.take_means().items()}
+        return means | {f"train/{k}": v for k, v in self.collector.agent.schedules().items()}
 
     def write_replay(self, folder: Path) -> list[Segment]:
         """Write the experience that is not on disk yet, and return all that a checkpoint needs."""

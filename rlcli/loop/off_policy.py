@@ -19,7 +19,7 @@ from rlcli.console import say
 from rlcli.engine.backend import Backend
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector
-from rlcli.loop.learner import Learner, UpdateStep
+from rlcli.loop.learner import Learner, UpdateStep, require_batch_memory
 from rlcli.loop.stop import StopRequest
 from rlcli.spaces import Arrays
 from rlcli.store.checkpoint import Checkpoint, Segment
@@ -35,6 +35,7 @@ class OffPolicyLearner(Learner):
     ) -> None:
         settings, envs = agent.settings, collector.envs
         super().__init__(collector, seed, scale_period=math.ceil(_STEPS_PER_RESCALE / envs.count))
+        require_batch_memory(agent, settings.batch_size, "algo.batch_size")
         self.agent, self._envs = agent, envs
         self._action = collector.explore.outputs[1]["action"]
         burn_in = agent.burn_in if agent.is_recurrent else None
@@ -79,12 +80,13 @@ class OffPolicyLearner(Learner):
         self._needs_first_frames = True
 
     def on_choice(self, choice: Arrays) -> None:
+        self.scales.note_frames()
         if self._needs_first_frames:
             self.replay.begin(self._envs.frames)
             self._needs_first_frames = False
 
     def on_outcome(self, reward: np.ndarray, terminated: np.ndarray, endings: Endings) -> None:
-        self.scales.note(reward, endings)
+        self.scales.note_outcome(reward, endings)
         self.replay.add(self._action, reward, terminated, self._envs.frames)
         settings = self.agent.settings
         past_warmup = self.collector.steps - max(settings.warmup_steps, self._refilled_at)
@@ -145,7 +147,8 @@ class OffPolicyLearner(Learner):
             refill = min(refill, settings.buffer_size, self.collector.steps)
             self._refilled_at = self.collector.steps + refill
             say(
-                f"The replay buffer was left out, so it refills for {refill:,} steps before learning goes on."
+                f"The replay buffer was left out, so it refills for {refill:,} steps "
+                "before learning goes on."
             )
             return
         for segment, arrays in checkpoint.replay():

@@ -12,7 +12,7 @@ from rlcli.buffers.rollout import Rollout
 from rlcli.engine.backend import Backend
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector, fill
-from rlcli.loop.learner import Learner, UpdateStep
+from rlcli.loop.learner import Learner, UpdateStep, require_batch_memory
 from rlcli.loop.stop import StopRequest
 from rlcli.spaces import Arrays
 from rlcli.store.checkpoint import Checkpoint
@@ -31,6 +31,9 @@ class OnPolicyLearner(Learner):
             min(settings.sequence_length, settings.rollout_steps, batch_size)
             if agent.is_recurrent
             else 1
+        )
+        require_batch_memory(
+            agent, batch_size, "algo.batch_size" if agent.batch_size else "algo.rollout_steps"
         )
         example = collector.explore.outputs[1]
         self.rollout = rollout = Rollout(
@@ -63,11 +66,12 @@ class OnPolicyLearner(Learner):
         self._first[:] = True
 
     def on_choice(self, choice: Arrays) -> None:
+        self.scales.note_frames()
         self.rollout.depart(self.history.obs, self.history.state, self._first, choice)
         self._first.fill(False)
 
     def on_outcome(self, reward: np.ndarray, terminated: np.ndarray, endings: Endings) -> None:
-        self.scales.note(reward, endings)
+        self.scales.note_outcome(reward, endings)
         if timed_out := [index for index in endings if not terminated[index]]:
             ended, final_value = terminated.copy(), np.zeros(len(reward))
             ended[timed_out], final_value[timed_out] = True, self._value(timed_out)
@@ -120,8 +124,8 @@ class OnPolicyLearner(Learner):
         return batch.obs, batch.state
 
     def take_metrics(self) -> dict[str, float]:
-        metrics = super().take_metrics()
-        if metrics:
+        has_learned, metrics = self._update.count > 0, super().take_metrics()
+        if has_learned:
             metrics["train/explained_variance"] = self.rollout.explained_variance()
         return metrics
 

@@ -19,18 +19,27 @@ class Scales:
         if agent.return_moments is not None:
             self._moments[_RETURN] = agent.return_moments
         sources = self._frames | {_RETURN: self._return}
-        self._sources = {name: sources[name] for name in self._moments}
-        self._pending = {k: np.zeros((period, *v.shape), v.dtype) for k, v in self._sources.items()}
+        self._pending = {
+            k: np.zeros((period, *v.shape), v.dtype)
+            for k, v in sources.items()
+            if k in self._moments
+        }
+        self._observed = [name for name in self._moments if name != _RETURN]
         self._filled = np.zeros((), np.int64)
 
-    def note(self, reward: np.ndarray, endings: Endings) -> None:
+    def note_frames(self) -> None:
+        """Call before each step: the frames that count are those that the agent acts on."""
+        for name in self._observed:
+            self._pending[name][int(self._filled)] = self._frames[name]
+
+    def note_outcome(self, reward: np.ndarray, endings: Endings) -> None:
         if not self._moments:
             return
         self._return *= self._gamma
         self._return += reward
         row = int(self._filled)
-        for name, source in self._sources.items():
-            self._pending[name][row] = source
+        if _RETURN in self._pending:
+            self._pending[_RETURN][row] = self._return
         for index in endings:
             self._return[index] = 0
         self._filled[()] = (row + 1) % self._period

@@ -66,7 +66,7 @@ class MLP(nn.Sequential):
 
 
 class BatchedLinear(nn.Module):
-    """Several `nn.Linear` layers as one: [batch, in] or [copies, batch, in] to [copies, batch, out]."""
+    """Several `nn.Linear` layers as one: [(copies,) batch, in] to [copies, batch, out]."""
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()

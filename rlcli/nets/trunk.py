@@ -13,7 +13,7 @@ State = dict[str, Tensor]  # what an agent carries from step to step; all zero a
 
 
 class Trunk(nn.Module):
-    """Any module can be the encoder. A recurrent one has a `state_size`, and is called as `GRU` is."""
+    """Any module can be the encoder. A recurrent one has a `state_size` and is called like GRU."""
 
     def __init__(
         self, name: str, encoder: nn.Module, example: Inputs, hidden: Sequence[int], layers: Layers
