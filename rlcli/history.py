@@ -11,6 +11,7 @@ class History:
     """Its arrays are changed in place, so that steps can be bound to them."""
 
     def __init__(self, spaces: Spaces, state_sizes: Mapping[str, int], count: int) -> None:
+        self.count = count
         self.obs = spaces.frames(count, spaces.frame_stack)
         self.state = {k: np.zeros((count, size), np.float32) for k, size in state_sizes.items()}
         self._is_stacked = spaces.frame_stack > 1

@@ -36,12 +36,13 @@ class Policy:
     def __init__(self, agent: Agent) -> None:
         self.agent, self.spaces = agent, agent.blueprint.spaces
         self._device = next(agent.parameters()).device
-        self._remembers = bool(agent.state_sizes) or self.spaces.frame_stack > 1
+        self._needs_past = agent.is_recurrent or self.spaces.frame_stack > 1
+        self._remembers = self._needs_past or bool(agent.state_sizes)  # such as smoothed noise
         self._history: History | None = None
         self._starting: set[int] = set()
 
     def act(self, obs: Any, deterministic: bool = True, *, mask: Any = None) -> Any:
-        """An action that the env accepts. `mask` has a true flag for each option that is allowed."""
+        """An action that the env accepts. `mask` has a true flag for each allowed option."""
         frames, single = self._frames(obs, mask)
         actions = self.act_on_frames(frames, deterministic)
         if single:
@@ -89,7 +90,7 @@ class Policy:
             return self._unscaled(self.agent.quantiles(*inputs, fractions).values)[row]
 
     def distribution(self, obs: Any, *, mask: Any = None) -> Arrays:
-        """The parameters of the distribution over actions, on the scale where bounds are -1 and 1."""
+        """The action distribution's parameters, on the scale where bounds are -1 and 1."""
         with self._peek(obs, mask) as (inputs, row):
             parameters = _arrays(self.agent.distribution(*inputs).parameters())
             return {name: array[row].copy() for name, array in parameters.items()}
@@ -128,35 +129,44 @@ class Policy:
 
     def _frames(self, obs: Any, mask: Any) -> tuple[Arrays, bool]:
         """`obs` as a batch of named parts, and whether it was a single observation."""
-        frames, single = {}, True
+        frames, leading = {}, set()
         for part in self.spaces.observation_parts:
             frames[part.name], single = _batch(part, obs)
-            count = len(frames[part.name])
-        options = sum(self.spaces.choices)
+            leading.add(None if single else len(frames[part.name]))
+        if len(leading) > 1:
+            raise UsageError("The parts of the observation differ in their batch sizes.")
         if mask is not None:
-            flags = flat_mask(mask).astype(bool)
-            if not options or flags.size not in (options, count * options):
-                raise UsageError(
-                    f"The mask has {flags.size} flags, and the actions have {options} options."
-                )
-            frames[MASK] = np.broadcast_to(flags.reshape(-1, options), (count, options)).copy()
-            if not self.spaces.has_option(frames[MASK]).all():
-                raise UsageError("The mask allows no action.")
+            frames[MASK] = self._masks(mask, len(frames[part.name]), single)
         return frames, single
+
+    def _masks(self, mask: Any, count: int, single: bool) -> np.ndarray:
+        options = sum(self.spaces.choices)
+        try:
+            flags = flat_mask(mask, self.spaces.action, batched=not single).astype(bool)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"The mask cannot be read ({error}).") from None
+        if not options or flags.size not in (options, count * options):
+            raise UsageError(
+                f"The mask has {flags.size} flags, and the actions have {options} options."
+            )
+        masks = np.broadcast_to(flags.reshape(-1, options), (count, options)).copy()
+        if not self.spaces.has_option(masks).all():
+            raise UsageError("The mask allows no action.")
+        return masks
 
     def _inputs(self, frames: Arrays) -> tuple[Tensors, Tensors]:
         obs = {name: array[:, None] for name, array in frames.items()}
         if not self._remembers:
             return self._tensors(obs), {}
         count, history = len(next(iter(frames.values()))), self._history
-        if history is None:
+        if history is not None and history.count != count and self._needs_past:
+            raise UsageError(
+                f"The batch went from {history.count} rows to {count}. Call policy.reset() first."
+            )
+        if history is None or history.count != count:
             unmasked = replace(self.spaces, masked=False)
             history = self._history = History(unmasked, self.agent.state_sizes, count)
             self._starting = set(range(count))
-        elif count != (before := len(next(iter(history.obs.values())))):
-            raise UsageError(
-                f"The batch went from {before} rows to {count}. Call policy.reset() first."
-            )
         history.push(frames)
         history.restart(sorted(self._starting), frames)
         self._starting = set()
@@ -177,9 +187,16 @@ def _arrays(tensors: Tensors) -> Arrays:
 def _batch(part: Part, tree: Any) -> tuple[np.ndarray, bool]:
     """One part of `tree` with a batch axis, and whether that had to be added."""
     try:
-        array = np.array(part.pick(tree), part.dtype)
-    except (LookupError, TypeError, ValueError) as error:
+        value = np.asarray(part.pick(tree))
+        array = value.astype(part.dtype)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"{part.name} cannot be read from what was passed ({error!r}).") from None
+    if part.would_round(value):
+        raise UsageError(
+            f"{part.name} holds fractions; pass the env's own {part.space.dtype} values."
+        )
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise UsageError(f"{part.name} is not finite.")
     if array.shape == part.shape:
         return array[None], True
     if array.ndim and array.shape[1:] == part.shape:

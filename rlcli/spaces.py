@@ -14,10 +14,13 @@ from rlcli.errors import UsageError
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 Leaf: TypeAlias = "Box | Discrete[Any] | MultiDiscrete | MultiBinary"
+Keys: TypeAlias = tuple[Any, ...]
 ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]
 
 MASK = "action_mask"  # travels with the observation, under this name
+MAX_OPTIONS = 1_000_000  # in one discrete part: each option is an input or output of a network
 _MIN_IMAGE_SIDE = 16
+_SUPPORTED = Box, Discrete, MultiDiscrete, MultiBinary
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Part:
     """One array of an observation or action, and the keys that lead to it."""
 
     name: str
-    path: tuple[Any, ...]
+    path: Keys
     space: Leaf
 
     @cached_property
@@ -55,27 +58,50 @@ class Part:
                 return [0] * self.size, [2] * self.size
         return [], []
 
+    def would_round(self, value: Any) -> bool:
+        """Whether holding `value` in this part's dtype would lose fractions."""
+        if self.dtype.kind == "f" or np.asarray(value).dtype.kind != "f":
+            return False
+        return bool(np.any(np.asarray(value) % 1 > 0))
+
     def pick(self, tree: Any) -> Any:
         for key in self.path:
             tree = tree[key]
         return tree
 
 
-def split(space: Space[Any], name: str, path: tuple[Any, ...] = ()) -> list[Part]:
+def split(space: Space[Any], name: str) -> list[Part]:
     """The arrays of `space`, depth first."""
-    match space:
-        case Box() | Discrete() | MultiDiscrete() | MultiBinary():
-            return [Part(name, path, space)]
-        case Dict() | Tuple():
-            children = space.items() if isinstance(space, Dict) else enumerate(space.spaces)
-            return [
-                p for key, child in children for p in split(child, f"{name}.{key}", (*path, key))
-            ]
-    raise UsageError(
-        f"{name} is a {type(space).__name__} space, which rlcli does not support. It takes Box, "
-        "Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple. "
-        "Drop or convert that part with a wrapper: env.wrappers=[module.Wrapper]"
-    )
+    parts = []
+    for path, leaf in _leaves(space):
+        own_name = ".".join(map(str, (name, *path)))
+        if not isinstance(leaf, _SUPPORTED):
+            raise UsageError(
+                f"{own_name} is a {type(leaf).__name__} space, which rlcli does not support. It "
+                "takes Box, Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple. "
+                + _remedy(space if name == "observation" else leaf)
+            )
+        parts.append(Part(own_name, path, leaf))
+    return parts
+
+
+def _leaves(space: Space[Any], path: Keys = ()) -> Iterator[tuple[Keys, Space[Any]]]:
+    if isinstance(space, Dict | Tuple):
+        for key, child in space.items() if isinstance(space, Dict) else enumerate(space.spaces):
+            yield from _leaves(child, (*path, key))
+    else:
+        yield path, space
+
+
+def _remedy(space: Space[Any]) -> str:
+    """How to do without the unsupported parts of `space`."""
+    children = space.items() if isinstance(space, Dict) else ()
+    kept = [k for k, child in children if all(isinstance(s, _SUPPORTED) for _, s in _leaves(child))]
+    if not kept:
+        return "Convert it with a wrapper: env.wrappers=[module.Wrapper]"
+    wrapper = "_target_:gymnasium.wrappers.FilterObservation"
+    keys = ",".join(map(str, kept))
+    return f"To leave it out, add:\n  'env.wrappers=[{{{wrapper},filter_keys:[{keys}]}}]'"
 
 
 def join(space: Space[Any], arrays: Iterator[Any]) -> Any:
@@ -103,6 +129,12 @@ class Spaces:
                 raise UsageError(f"The env's {what} space, or a part of it, is empty.")
             if len({part.name for part in parts}) < len(parts):
                 raise UsageError(f"Two parts of the env's {what} space have the same dotted name.")
+            for part in parts:
+                if (options := sum(part.options[1])) > MAX_OPTIONS:
+                    raise UsageError(
+                        f"{part.name} has {options:,} options, and the most is {MAX_OPTIONS:,}. "
+                        "Split it into a MultiDiscrete of fewer, or make it a Box."
+                    )
 
     @cached_property
     def observation_parts(self) -> list[Part]:
@@ -138,9 +170,12 @@ class Spaces:
         return np.cumsum([0, *self.choices[:-1]])
 
     def layout(self, part: Part) -> ImageLayout:
-        """Where an image has its channels, or "flat" for any other part."""
-        shape = part.shape
-        if not isinstance(part.space, Box) or len(shape) not in (2, 3):
+        """Where an image has its channels, or "flat" for any other part.
+
+        With four axes, the first is taken for frames that the env stacked itself.
+        """
+        shape = part.shape[-3:]
+        if not isinstance(part.space, Box) or len(part.shape) not in (2, 3, 4):
             return "flat"
         if self.image_layout != "auto":
             return self.image_layout
@@ -165,10 +200,7 @@ class Spaces:
 def _to_data(space: Any) -> dict[str, Any]:
     match space:
         case Dict():
-            return {
-                "kind": "Dict",
-                "spaces": [[key, _to_data(part)] for key, part in space.items()],
-            }
+            return {"kind": "Dict", "spaces": [[k, _to_data(part)] for k, part in space.items()]}
         case Tuple():
             return {"kind": "Tuple", "spaces": [_to_data(part) for part in space.spaces]}
         case Box():

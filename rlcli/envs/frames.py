@@ -1,13 +1,13 @@
 """Copying observations and masks out of envs, which may reuse their arrays, and actions in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Tuple
 
-from rlcli.spaces import MASK, Arrays, Spaces, join
+from rlcli.spaces import MASK, Arrays, Spaces, join, split
 
 MaskSource = Callable[[dict[str, Any]], Any]  # from a step's info to its mask
 
@@ -21,27 +21,38 @@ class EnvFaultError(Exception):
 
 
 def mask_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> MaskSource | None:
-    if MASK in info:
+    """Where the env whose reset gave `info` keeps its masks, if it has any."""
+    if info.get(MASK) is not None:
         return lambda info: info.get(MASK)
     if env.has_wrapper_attr("action_masks"):
         method = env.get_wrapper_attr("action_masks")
-        return lambda info: method()
+        return (lambda info: method()) if callable(method) else None
     return None
 
 
-def flat_mask(mask: Any) -> np.ndarray:
-    """One flag for every option, from that or from Gymnasium's one array for each choice."""
-    if isinstance(mask, dict):
-        mask = list(mask.values())
-    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
-        return np.concatenate([flat_mask(part) for part in mask])
-    return np.ravel(mask)
+def flat_mask(mask: Any, space: gym.Space[Any], batched: bool = False) -> np.ndarray:
+    """One flag for every option, from that or from masks nested as `space.sample` takes them."""
+    if mask is None:
+        return np.ones(sum(sum(part.options[1]) for part in split(space, "action")), bool)
+    if isinstance(mask, Mapping) and isinstance(space, Dict):
+        if unknown := mask.keys() - space.keys():
+            raise ValueError(f"the action space has no part {unknown.pop()!r}")
+        parts = [(mask.get(key), child) for key, child in space.items()]
+    elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        is_nested = isinstance(space, Tuple) and len(space) == len(mask)
+        parts = [(own, space[i] if is_nested else space) for i, own in enumerate(mask)]  # type: ignore[index]
+    else:
+        flags = np.asarray(mask)
+        if flags.dtype.kind not in "biuf":
+            raise TypeError(f"it holds {flags.dtype} values")
+        return flags if batched and flags.ndim > 1 else flags.ravel()
+    return np.concatenate([flat_mask(own, child, batched) for own, child in parts], -1)
 
 
 class FrameWriter:
     def __init__(self, spaces: Spaces, frames: Arrays) -> None:
         self._targets = [(part, frames[part.name], part.shape) for part in spaces.observation_parts]
-        self._masks = frames.get(MASK)
+        self._masks, self._action_space = frames.get(MASK), spaces.action
 
     def observation(self, index: int, obs: Any) -> None:
         for part, array, shape in self._targets:
@@ -60,7 +71,10 @@ class FrameWriter:
         assert self._masks is not None
         if mask is None and not ended:
             raise EnvFaultError(index, f'info["{MASK}"] is missing')
-        flags = np.ones_like(self._masks[index]) if mask is None else flat_mask(mask)
+        try:
+            flags = flat_mask(mask, self._action_space)
+        except (TypeError, ValueError) as error:
+            raise EnvFaultError(index, f"{MASK} cannot be read ({error})") from None
         if flags.shape != self._masks.shape[1:]:
             raise EnvFaultError(index, f"{MASK} has {flags.size} flags, not {self._masks.shape[1]}")
         self._masks[index] = flags

@@ -1,13 +1,16 @@
 """Envs stepped one after another in this process."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from rlcli import seeding
 from rlcli.envs.frames import EnvFaultError, FrameWriter, MaskSource, each_action, mask_source
-from rlcli.envs.maker import EnvMaker
+from rlcli.envs.maker import Env, EnvMaker
 from rlcli.envs.naming import old_gym
 from rlcli.envs.restore import restorer_for
 from rlcli.envs.vector import Endings, Envs
@@ -24,11 +27,14 @@ class LocalEnvs(Envs):
         self.active: Sequence[int] = range(count)  # the envs that `step` moves
         self._write = FrameWriter(spaces, self.frames)
         self._masks: list[MaskSource | None] = [None] * count
+        self._infos: list[dict[str, Any]] = [{}] * count
         self._reads_info = spaces.masked or self._settings.life_loss_ends
         self._restorer = restorer_for(maker, self.envs, spaces)
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for index, seed in zip(indices, seeds or [None] * len(indices), strict=True):
+            if seed is not None:
+                _seed_the_rest(self.envs[index], seed)
             self._restorer.before_reset(index, seed)
             obs, info = self.envs[index].reset(seed=seed)
             if self.spaces.masked:
@@ -52,12 +58,19 @@ class LocalEnvs(Envs):
                 reward if type(reward) is float else _number(index, "reward", reward)
             )
             self.terminated[index] = bool(terminated)
+            self._infos[index] = info
             if terminated or truncated:
-                keys = (key for key in self._settings.info_keys if info.get(key) is not None)
-                endings[index] = {key: _number(index, f'info["{key}"]', info[key]) for key in keys}
+                endings[index] = self.info_values(index)
             if self._reads_info:
                 self._read(index, info, ended=index in endings)
         return endings
+
+    def info_values(self, index: int) -> dict[str, float]:
+        """The chosen values in an env's latest info. None and NaN stand for "not known"."""
+        info = self._infos[index]
+        keys = (key for key in self._settings.info_keys if info.get(key) is not None)
+        values = {key: _number(index, f'info["{key}"]', info[key]) for key in keys}
+        return {key: value for key, value in values.items() if math.isfinite(value)}
 
     def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:
         if self.spaces.masked:
@@ -65,9 +78,7 @@ class LocalEnvs(Envs):
             self._write.mask(index, source(info) if source else None, ended)
         if self._settings.life_loss_ends:
             if "lives" not in info:
-                raise EnvFaultError(
-                    index, 'env.life_loss_ends needs info["lives"], which is missing'
-                )
+                raise EnvFaultError(index, 'info["lives"] is missing')
             self.lives[index] = info["lives"]
 
     def state_dict(self) -> dict[str, Any] | None:
@@ -84,6 +95,15 @@ class LocalEnvs(Envs):
 
     def close(self) -> None:
         self._open.close()
+
+
+def _seed_the_rest(env: Env, seed: int) -> None:
+    """Many envs sample their own spaces, or forget to hand the seed to `super().reset`."""
+    core = env.unwrapped
+    gym.Env.reset(core, seed=seed)
+    for name in "observation_space", "action_space":
+        if isinstance(space := getattr(core, name, None), gym.Space):
+            space.seed(seeding.derive(seed, name))
 
 
 def _number(index: int, field: str, value: Any) -> float:

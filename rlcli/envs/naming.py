@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -28,20 +29,29 @@ def find(name: str) -> tuple[str, Source]:
     if not module_name:
         spec = _registered(name) or _atari_game(name)
         if spec is None:
-            known = {*gym.registry, *(spec.name for spec in gym.registry.values())}
-            raise UsageError(
-                f"env={name} is not a registered env.{suggestion(name, known)} "
-                "Name your own as module:EnvClass or module:EnvId."
-            )
+            raise _unregistered(name)
         return spec.id, spec
     module = _import(module_name, name)
     if callable(factory := getattr(module, local_name, None)):
         return name, factory
     if spec := _registered(local_name):
         return f"{module_name}:{spec.id}", spec
+    if "gym" in sys.modules:
+        raise old_gym(name, "it registers its envs with gym")
     hint = suggestion(local_name, [*vars(module), *gym.registry])
     raise UsageError(
         f"env={name}: {module_name} has no class or registered env {local_name}.{hint}"
+    )
+
+
+def _unregistered(name: str) -> UsageError:
+    known = {*gym.registry, *(spec.name for spec in gym.registry.values())}
+    newest = _registered(re.sub(r"-v\d+$", "", name))
+    hint = f" Did you mean {newest.id}?" if newest else suggestion(name, known)
+    atari = "" if "ale_py" in sys.modules else " Atari games need rlcli's atari extra."
+    return UsageError(
+        f"env={name} is not a registered env.{hint} Name a package's env as package:EnvId, "
+        f"and your own as module:EnvClass.{atari}"
     )
 
 
@@ -51,7 +61,12 @@ def family(source: Source) -> str | None:
     return next((name for name, (home, _, _) in homes if str(entry).startswith(home)), None)
 
 
-def require_extra(name: str, source: Source) -> None:
+def require_installed(name: str, source: Source) -> None:
+    entry = source.entry_point if isinstance(source, EnvSpec) else None
+    if getattr(entry, "__module__", None) == "gymnasium.envs":  # it only raises an ImportError
+        newest = _registered(re.sub(r"-v\d+$", "", name))
+        hint = f" Use {newest.id}." if newest and newest.id != name else ""
+        raise UsageError(f"env={name} is no longer part of Gymnasium.{hint}")
     if kind := family(source):
         _, module, extra = _FAMILIES[kind]
         if importlib.util.find_spec(module) is None:
@@ -75,12 +90,11 @@ def _registered(name: str) -> EnvSpec | None:
 
 def _atari_game(name: str) -> EnvSpec | None:
     try:
-        import ale_py  # importing it registers the games
+        importlib.import_module("ale_py")  # which registers the games
     except ModuleNotFoundError:
         if _LOOKS_LIKE_ATARI.match(name):
             raise missing_extra("atari", f"env={name}") from None
         return None
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     return _registered(name)
 
 
@@ -96,14 +110,15 @@ def _import(module_name: str, env_name: str) -> Any:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise  # the user's module was found, and failed
         raise UsageError(
-            f"env={env_name}: there is no module {module_name} here or among the installed packages."
+            f"env={env_name}: there is no module {module_name}, "
+            "either in this folder or among the installed packages."
         ) from error
 
 
 def old_gym(name: str, evidence: str) -> UsageError:
     return UsageError(
         f"{name} does not follow the Gymnasium API: {evidence}. To update an old Gym env:\n"
-        "  subclass gymnasium.Env and use gymnasium.spaces;\n"
+        "  subclass gymnasium.Env, and use gymnasium.spaces and gymnasium.register;\n"
         "  let reset(self, *, seed=None, options=None) return (observation, info);\n"
         "  let step return (observation, reward, terminated, truncated, info)."
     )

@@ -1,26 +1,34 @@
 """Vector envs that other libraries implement themselves: Gymnasium's, ale-py's and envpool's."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import flatdim
 
-from rlcli import machine, seeding
-from rlcli.envs.maker import ATARI_FRAME_SKIP, EnvMaker
+from rlcli import machine
+from rlcli.envs.maker import EnvMaker
+from rlcli.envs.stock import ATARI_FRAME_SKIP, silence_atari_banner
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError, import_extra
+from rlcli.schema import EnvSettings
+from rlcli.settings import parameters
 from rlcli.spaces import Arrays, Spaces
 
 
 class _Batched(Envs):
-    """Over a vector env that can reset some of its envs, through the `reset_mask` option."""
+    """These would reset an ended env in place of its next step; an earlier reset forestalls that.
 
-    def __init__(self, vector: Any, maker: EnvMaker, spaces: Spaces) -> None:
-        super().__init__(spaces, maker.settings.num_envs)
-        self.vector, self._settings = vector, maker.settings
+    They all reuse or share the arrays that they return, so those are copied at once.
+    """
+
+    def __init__(self, vector: Any, settings: EnvSettings, spaces: Spaces) -> None:
+        super().__init__(spaces, settings.num_envs)
+        self.vector, self._settings = vector, settings
         self._lengths = np.zeros(self.count, np.int64)
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
@@ -31,9 +39,6 @@ class _Batched(Envs):
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
         """Return observations and info, either for `rows` alone or for all envs."""
         raise NotImplementedError
-
-    def _mask(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {"reset_mask": np.isin(np.arange(self.count), rows)}
 
     def step(self, actions: Arrays) -> Endings:
         ((part, action),) = zip(self.spaces.action_parts, actions.values(), strict=True)
@@ -85,12 +90,27 @@ class _CartPole(_Batched):
 
 class _Atari(_Batched):
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
-        how = {"seed": np.array(seeds)} if seeds else {"options": self._mask(rows)}
-        return self.vector.reset(**how)  # type: ignore[no-any-return]
+        options = {"reset_mask": np.isin(np.arange(self.count), rows)}
+        return self.vector.reset(seed=np.array(seeds) if seeds else None, options=options)  # type: ignore[no-any-return]
 
 
 class _Pool(_Batched):
+    """A pool takes its seeds only when it is made, so new seeds mean a new pool."""
+
+    def __init__(
+        self, make: Callable[[list[int]], Any], settings: EnvSettings, spaces: Spaces
+    ) -> None:
+        super().__init__(None, settings, spaces)
+        self._make = make
+
+    def close(self) -> None:
+        if self.vector is not None:
+            self.vector.close()
+
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
+        if seeds:
+            self.close()
+            self.vector = self._make(list(seeds))
         return self.vector.reset(rows.astype(np.int32))  # type: ignore[no-any-return]
 
 
@@ -102,71 +122,93 @@ def native_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
     settings, spec = maker.settings, _plain_spec(maker, "native")
     if is_cartpole(maker):
         limit = settings.max_episode_steps or spec.max_episode_steps
-        vector = gym.make_vec(
-            spec,
-            settings.num_envs,
-            "vector_entry_point",
-            max_episode_steps=limit,
-            **settings.kwargs,
-        )
-        return _CartPole(vector.unwrapped, maker, spaces)
+        options = settings.kwargs | {"max_episode_steps": limit}
+        vector = gym.make_vec(spec, settings.num_envs, "vector_entry_point", **options)
+        return _CartPole(vector.unwrapped, settings, spaces)
     if not settings.atari_preprocessing:
         raise UsageError(
-            f"env.vectorizer=native serves CartPole and preprocessed Atari games, not {maker.name}. "
-            "Use sync, async or envpool."
+            "env.vectorizer=native serves CartPole and preprocessed Atari games, "
+            f"not {maker.name}. Use sync, async or envpool."
         )
     from ale_py.vector_env import AtariVectorEnv
 
+    if unknown := unknown_to_atari(maker):
+        raise _lacks("native", maker.name, unknown)
+    silence_atari_banner()
     # Stacking, clipping and life losses are left to rlcli, which does them for every vectorizer.
-    options = spec.kwargs | {"frameskip": ATARI_FRAME_SKIP} | settings.kwargs
-    options |= {"stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
-    threads = min(settings.num_envs, machine.cores())
-    return _Atari(
-        AtariVectorEnv(num_envs=settings.num_envs, num_threads=threads, **options), maker, spaces
+    vector = AtariVectorEnv(
+        num_envs=settings.num_envs,
+        num_threads=min(settings.num_envs, machine.cores()),
+        stack_num=1,
+        reward_clipping=False,
+        use_fire_reset=False,
+        **_atari_options(maker),
     )
+    return _Atari(vector, settings, spaces)
 
 
-def envpool_envs(maker: EnvMaker, spaces: Spaces, seed: int) -> Envs:
+def unknown_to_atari(maker: EnvMaker) -> set[str]:
+    """The game's arguments that ale-py's vector env does not take, such as `mode`."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    return _atari_options(maker).keys() - parameters(AtariVectorEnv).keys()
+
+
+def _atari_options(maker: EnvMaker) -> dict[str, Any]:
+    assert isinstance(maker.source, EnvSpec)
+    return maker.source.kwargs | {"frameskip": ATARI_FRAME_SKIP} | maker.settings.kwargs
+
+
+def envpool_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
     envpool = import_extra("envpool", "envpool", "env.vectorizer=envpool")
     settings, spec = maker.settings, _plain_spec(maker, "envpool")
     name, options = spec.id, dict(settings.kwargs)
     if settings.atari_preprocessing:
-        name = f"{spec.kwargs['game'].title().replace('_', '')}-v5"
-        sticky = spec.kwargs["repeat_action_probability"]
-        options = {
-            "stack_num": 1,
-            "use_fire_reset": False,
-            "repeat_action_probability": sticky,
-        } | options
+        options = _atari_options(maker) | {"stack_num": 1, "use_fire_reset": False}
+        name = f"{options.pop('game').title().replace('_', '')}-v5"
+        options["frame_skip"] = skip = options.pop("frameskip")
+        options["max_episode_steps"] = options.pop("max_num_frames_per_episode") // skip
+    # envpool hides a termination on the last step before its time limit; rlcli's limit does not.
     if limit := settings.max_episode_steps or spec.max_episode_steps:
-        options["max_episode_steps"] = limit
+        settings, options["max_episode_steps"] = (
+            replace(settings, max_episode_steps=limit),
+            limit + 1,
+        )
     if name not in envpool.list_all_envs():
         raise UsageError(f"env.vectorizer=envpool has no {name}. Use sync or async.")
     if unknown := options.keys() - envpool.make_spec(name).config._fields:
-        raise UsageError(f"envpool's {name} has no setting {', '.join(sorted(unknown))}.")
+        raise _lacks("envpool", name, unknown)
     with warnings.catch_warnings(action="ignore"):  # about the precision of its spaces' bounds
-        pool = envpool.make_gymnasium(
-            name,
-            num_envs=settings.num_envs,
-            num_threads=min(settings.num_envs, machine.cores()),
-            env_seed=[seeding.derive(seed, "env", index) for index in range(settings.num_envs)],
-            **options,
-        )
-        sizes = [
-            gym.spaces.flatdim(space) for space in (pool.observation_space, spaces.observation)
-        ]
-    if sizes[0] != sizes[1] or spaces.masked:
+        own = envpool.make_spec(name, **options)
+        theirs = own.gymnasium_observation_space, own.gymnasium_action_space
+    ours = spaces.observation, spaces.action
+    if spaces.masked or any(map(_differ, ours, theirs)):
         raise UsageError(
-            f"envpool's {name} observes differently from Gymnasium's. Use sync or async."
+            f"envpool's {name} has other spaces or masks than Gymnasium's. Use sync or async."
         )
-    return _Pool(pool, maker, spaces)
+
+    def make(seeds: list[int]) -> Any:
+        threads = min(len(seeds), machine.cores())
+        return envpool.make_gymnasium(
+            name, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
+        )
+
+    return _Pool(make, settings, spaces)
+
+
+def _differ(ours: gym.Space[Any], theirs: gym.Space[Any]) -> bool:
+    return type(ours) is not type(theirs) or flatdim(ours) != flatdim(theirs)
+
+
+def _lacks(vectorizer: str, name: str, arguments: Iterable[str]) -> UsageError:
+    keys = ", ".join(f"env.kwargs.{key}" for key in sorted(arguments))
+    return UsageError(f"env.vectorizer={vectorizer} takes no {keys} for {name}. Use sync or async.")
 
 
 def _plain_spec(maker: EnvMaker, vectorizer: str) -> EnvSpec:
     if maker.settings.wrappers or not isinstance(maker.source, EnvSpec):
         raise UsageError(
-            f"env.vectorizer={vectorizer} takes only registered envs with no wrappers. Use sync or async."
+            f"env.vectorizer={vectorizer} takes only registered envs with no wrappers. "
+            "Use sync or async."
         )
-    if maker.settings.life_loss_ends and maker.family != "Atari":
-        raise UsageError(f"env.life_loss_ends needs an env that counts lives, not {maker.name}.")
     return maker.source

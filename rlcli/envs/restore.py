@@ -10,6 +10,7 @@ import numpy as np
 
 from rlcli.envs.frames import FrameWriter, each_action
 from rlcli.envs.maker import Env, EnvMaker
+from rlcli.envs.stock import FreshWorld
 from rlcli.spaces import Arrays, Spaces
 
 MAX_LOGGED_STEPS = 100_000  # an episode longer than this starts afresh on resume
@@ -46,7 +47,7 @@ class Restorer:
         return None
 
     def load(self, index: int, state: dict[str, Any], frames: Arrays) -> Info | None:
-        """Restore an env that showed `frames[...][index]`. Return its reset's info if that worked."""
+        """Restore an env that showed `frames[...][index]`. Return its reset's info, or None."""
         return None
 
 
@@ -78,7 +79,7 @@ def _has_state_dict(layer: Env) -> bool:
 
 
 def _is_forgetful(wrapper: Env) -> bool:
-    return (
+    return isinstance(wrapper, FreshWorld) or (
         type(wrapper).__module__.startswith("gymnasium.")
         and type(wrapper).__name__ in _FORGETFUL_WRAPPERS
     )
@@ -115,10 +116,8 @@ class Replayer(Restorer):
         skipped = len(self._log) - (self._now - self._began[index])
         if skipped < 0:
             return None
-        steps, names = (
-            list(islice(self._log, skipped, None)),
-            [p.name for p in self.spaces.action_parts],
-        )
+        steps = list(islice(self._log, skipped, None))
+        names = (part.name for part in self.spaces.action_parts)
         actions = {name: np.array([step[name][index] for step in steps]) for name in names}
         return {"start": self._starts[index], "actions": actions}
 
@@ -180,9 +179,7 @@ class StateKeeper(Restorer):
                 layer.load_state_dict(own)
             elif isinstance(layer, gym.wrappers.TimeLimit):
                 layer._elapsed_steps = own
-        if (
-            env.np_random.bit_generator.state["bit_generator"]
-            == state["generator"]["bit_generator"]
-        ):
-            env.np_random.bit_generator.state = state["generator"]
+        generator = env.np_random.bit_generator
+        if generator.state["bit_generator"] == state["generator"]["bit_generator"]:
+            generator.state = state["generator"]
         return info

@@ -13,9 +13,8 @@ from gymnasium.spaces import Box
 from rlcli.envs.frames import EnvFaultError
 from rlcli.spaces import MASK, Arrays, Spaces
 
-Endings = dict[
-    int, dict[str, float]
-]  # the envs whose episodes ended, with their chosen info values
+# The envs whose episodes ended, with their chosen info values.
+Endings = dict[int, dict[str, float]]
 
 
 class Envs:

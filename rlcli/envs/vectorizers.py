@@ -34,7 +34,7 @@ def open_envs(maker: EnvMaker, spaces: Spaces, vectorizer: Vectorizer, seed: int
     if vectorizer == "native":
         return native.native_envs(maker, spaces)
     if vectorizer == "envpool":
-        return native.envpool_envs(maker, spaces, seed)
+        return native.envpool_envs(maker, spaces)
     if vectorizer == "async":
         return WorkerEnvs(maker, spaces, maker.settings.num_envs, seed)
     return LocalEnvs(maker, spaces, maker.settings.num_envs)

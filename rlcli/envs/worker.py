@@ -1,7 +1,11 @@
-"""The process behind `WorkerEnvs`: `python -m rlcli.envs.worker FD`. It ends when its pipe does."""
+"""The process behind `WorkerEnvs`: `python -m rlcli.envs.worker FD`. It ends with its pipe."""
 
+import os
+import pickle
 import signal
 import sys
+import threading
+import time
 import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -12,11 +16,14 @@ from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.local import LocalEnvs
 from rlcli.errors import RunError, UsageError
 
+SECONDS_TO_CLOSE = 3
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
 
 def serve(pipe: Connection) -> None:
-    sys.path[:] = pipe.recv()
-    maker, spaces, count, seed = pipe.recv()
+    sys.path[:], recipe, count, seed = pipe.recv()
     seeding.seed_globals(seed)
+    maker, spaces = pickle.loads(recipe)
     with closing(LocalEnvs(maker, spaces, count)) as envs:
         while True:
             command, arguments = pipe.recv()
@@ -37,11 +44,30 @@ def _answer(envs: LocalEnvs, command: str, arguments: tuple[Any, ...]) -> Any:
     return getattr(envs, command)(*arguments)
 
 
+def _follow(trainer: int) -> None:
+    """End with the trainer, even if it was killed while an env hangs in a step."""
+    while os.getppid() == trainer:
+        time.sleep(1)
+    time.sleep(SECONDS_TO_CLOSE)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _detach(pipe: Connection) -> None:
+    """A process that an env forks can be stopped as usual, and does not hide this one's death."""
+    pipe.close()
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def main(descriptor: str) -> None:
-    # Signals sent to the whole group are for the trainer, which needs its envs in order to save.
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.SIG_IGN)
+    # Signals sent to the whole job are for the trainer, which needs its envs in order to save.
+    # SIG_IGN would be handed down to the programs that an env starts.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
     pipe = Connection(int(descriptor))
+    os.set_inheritable(pipe.fileno(), False)
+    os.register_at_fork(after_in_child=lambda: _detach(pipe))
+    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
     try:
         serve(pipe)
     except Exception as error:

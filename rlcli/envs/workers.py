@@ -4,9 +4,13 @@ Workers are fresh interpreters rather than `multiprocessing` children: those wou
 main script again, and cannot be started from the daemon processes that launchers run jobs in.
 """
 
+import os
+import pickle
+import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -19,10 +23,10 @@ from rlcli import machine, seeding
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import Endings, Envs
-from rlcli.errors import RunError
+from rlcli.envs.worker import SECONDS_TO_CLOSE
+from rlcli.errors import RunError, UsageError
 from rlcli.spaces import Arrays, Spaces
 
-_SECONDS_TO_CLOSE = 3
 _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain from it
 
 
@@ -44,10 +48,7 @@ class _Worker:
         try:
             answer, own = self.pipe.recv()
         except (EOFError, OSError):
-            envs = f"{self.rows.start} to {self.rows.stop - 1}"
-            raise RunError(
-                f"The worker of envs {envs} died with status {self.process.wait()}."
-            ) from None
+            raise RunError(self._obituary()) from None
         if isinstance(answer, EnvFaultError):
             raise EnvFaultError(self.rows.start + answer.index, answer.problem)
         if isinstance(answer, Exception):
@@ -56,6 +57,23 @@ class _Worker:
             arrays[name][self.rows] = array
         return answer
 
+    def _obituary(self) -> str:
+        status = self.end(time.monotonic() + SECONDS_TO_CLOSE)
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited {status}"
+        first, last = self.rows.start, self.rows.stop - 1
+        envs = f"env {first}" if first == last else f"envs {first} to {last}"
+        return f"The worker process of {envs} {how}."
+
+    def end(self, deadline: float) -> int:
+        """Wait for the worker. Unless it closes its envs in time, kill all that they started."""
+        if self.process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(max(0, deadline - time.monotonic()))
+            if self.process.returncode != 0:
+                with suppress(OSError):  # nothing is left of its group
+                    os.killpg(self.process.pid, signal.SIGKILL)
+        return self.process.wait()
+
 
 class WorkerEnvs(Envs):
     def __init__(self, maker: EnvMaker, spaces: Spaces, count: int, seed: int) -> None:
@@ -63,12 +81,17 @@ class WorkerEnvs(Envs):
         workers = min(count, max(machine.cores(), _MIN_WORKERS))
         edges = [count * number // workers for number in range(workers + 1)]
         self._arrays = self.arrays
+        try:
+            recipe = cloudpickle.dumps((maker, spaces))  # the maker may hold a lambda
+        except (pickle.PicklingError, TypeError) as error:
+            raise UsageError(
+                f"{maker.name} cannot be sent to worker processes ({error}). "
+                "Name it as module:EnvClass, or use env.vectorizer=sync."
+            ) from None
         self._workers = [_Worker(slice(*pair)) for pair in pairwise(edges)]
         for number, worker in enumerate(self._workers):
             own_count = worker.rows.stop - worker.rows.start
-            worker.send(sys.path)
-            setup = maker, spaces, own_count, seeding.derive(seed, "worker", number)
-            worker.pipe.send_bytes(cloudpickle.dumps(setup))  # the maker may hold a lambda
+            worker.send((sys.path, recipe, own_count, seeding.derive(seed, "worker", number)))
 
     def _ask(self, command: str, arguments: dict[_Worker, tuple[Any, ...]]) -> list[Any]:
         for worker, own in arguments.items():
@@ -120,11 +143,9 @@ class WorkerEnvs(Envs):
     def close(self) -> None:
         for worker in self._workers:
             worker.pipe.close()
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
         for worker in self._workers:
-            with suppress(subprocess.TimeoutExpired):
-                worker.process.wait(_SECONDS_TO_CLOSE)
-            worker.process.kill()
-            worker.process.wait()
+            worker.end(deadline)
 
 
 def _rows(arrays: Arrays, rows: slice) -> Arrays:

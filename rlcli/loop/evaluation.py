@@ -14,7 +14,8 @@ from rlcli.algos import Agent
 from rlcli.engine.device import generator_states, set_generator_states
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.local import LocalEnvs
-from rlcli.envs.maker import ATARI_MAX_STEPS, Env, EnvMaker
+from rlcli.envs.maker import Env, EnvMaker
+from rlcli.envs.stock import ATARI_MAX_STEPS
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.episodes import Episode, summarize
 from rlcli.policy import Policy
@@ -48,7 +49,8 @@ class Evaluation:
     def caveat(self) -> str:
         if not self.cut_short:
             return ""
-        return f"{self.cut_short} of {len(self.episodes)} episodes were cut short at {self.step_cap:,} steps."
+        share = f"{self.cut_short} of {len(self.episodes)} episodes"
+        return f"{share} were cut short at {self.step_cap:,} steps."
 
 
 @contextmanager
@@ -114,6 +116,7 @@ def _play(
 
     for index in range(envs.count):
         start(index)
+    envs.check()
     while playing:
         envs.active = list(playing)
         on_step(envs)
@@ -123,9 +126,8 @@ def _play(
         for index in envs.active:
             if index in endings or lengths[index] >= cap:
                 cut_short += index not in endings
-                episode = Episode(
-                    float(returns[index]), int(lengths[index]), endings.get(index, {})
-                )
+                info = envs.info_values(index)
+                episode = Episode(float(returns[index]), int(lengths[index]), info)
                 finished[playing.pop(index)] = episode
                 start(index)
         envs.check(ended=set(range(envs.count)) - playing.keys())

@@ -4,11 +4,14 @@ An agent's action is one row: every continuous number, on a scale where finite b
 1, and then the index of every discrete choice. Acting, replay and targets all use that scale.
 """
 
+from typing import cast
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from rlcli.errors import UsageError
 from rlcli.spaces import Part, Spaces
 
 _WIDEST_RANGE = 1e9  # bounds further apart than this stand for "none"
@@ -42,8 +45,9 @@ class ActionCoder(nn.Module):
 
     def encode(self, actions: dict[str, Tensor]) -> Tensor:
         """The inverse of `forward`."""
-        coders = sorted(zip(self.names, self.parts, strict=True), key=lambda x: x[1].columns.start)  # type: ignore[union-attr,arg-type,return-value]
-        return torch.cat([part.encode(actions[name]).float() for name, part in coders], -1)  # type: ignore[operator]
+        coders = zip(self.names, cast(list[_Columns], self.parts), strict=True)
+        in_order = sorted(coders, key=lambda pair: pair[1].columns.start)
+        return torch.cat([part.encode(actions[name]).float() for name, part in in_order], -1)
 
 
 class _Columns(nn.Module):
@@ -56,6 +60,9 @@ class _Columns(nn.Module):
     def rows(self, action: Tensor) -> Tensor:
         return action[:, self.columns].reshape(-1, *self.shape)
 
+    def encode(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
 
 class _Scaled(_Columns):
     def __init__(self, part: Part, space: Box, start: int) -> None:
@@ -63,7 +70,10 @@ class _Scaled(_Columns):
         low, high, scaled = space.low.astype(float), space.high.astype(float), bounded(space)
         if not self.dtype.is_floating_point:
             low, high = np.maximum(low, -_EXACT_INTEGERS), np.minimum(high, _EXACT_INTEGERS)
-        near, far = np.where(scaled, low, -1), np.where(scaled, high, 1)
+            if (low > high).any():
+                raise UsageError(f"{part.name} lies beyond 2**53, the limit for integer actions.")
+        origin = np.clip(0, low, high)  # without a scale, actions start out at the nearest to zero
+        near, far = np.where(scaled, low, origin - 1), np.where(scaled, high, origin + 1)
         exact = torch.float32 if self.dtype == torch.float32 else torch.float64
         self.low, self.high, self.center, self.radius = (
             nn.Buffer(torch.tensor(values, dtype=exact), persistent=False)
@@ -88,4 +98,4 @@ class _Indexed(_Columns):
         return (self.rows(action).long() + self.first).to(self.dtype)
 
     def encode(self, value: Tensor) -> Tensor:
-        return (value - self.first).reshape(len(value), -1)
+        return (value.long() - self.first).reshape(len(value), -1)

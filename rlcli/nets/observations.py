@@ -38,7 +38,7 @@ class ObservationCoder(nn.Module):
             name.removeprefix("observation."): part(obs[name])
             for name, part in zip(self.names, self.parts, strict=True)
         }
-        return coded.get("observation", coded)
+        return coded["observation"] if self.names == ["observation"] else coded
 
     def example(self) -> Inputs:
         frames = self.spaces.frames(2, self.spaces.frame_stack)
@@ -85,11 +85,11 @@ class _Image(nn.Module):
     def __init__(self, part: Part, channels_last: bool) -> None:
         super().__init__()
         assert isinstance(part.space, Box)
-        self.channels_last = channels_last and len(part.shape) == 3
+        self.channels_last = channels_last and len(part.shape) > 2
         peak = float(np.abs(np.array([part.space.low, part.space.high], float)).max())
         self.scale = 1 / peak if 0 < peak <= 2**16 else 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, 1, 4, 2, 3) if self.channels_last else x
+        x = x.movedim(-1, -3) if self.channels_last else x
         x = x.flatten(1, -3).permute(0, 2, 3, 1).contiguous()  # the order that convolutions prefer
         return (x.float() * self.scale).permute(0, 3, 1, 2)

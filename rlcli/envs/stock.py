@@ -1,0 +1,65 @@
+"""What Gymnasium's simulators and Atari games need besides `gymnasium.make`."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+ATARI_FRAME_SKIP, ATARI_MAX_STEPS = 4, 27_000
+
+
+def is_stock(spec: object) -> bool:
+    entry = spec.entry_point if isinstance(spec, EnvSpec) else None
+    return str(entry).startswith(("gymnasium.envs.", "ale_py."))
+
+
+def keeps_its_world(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).endswith(
+        ("box2d.bipedal_walker:BipedalWalker", "box2d.car_racing:CarRacing")
+    )
+
+
+class FreshWorld(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Gives each episode a new Box2D world, as LunarLander does for itself.
+
+    A used world solves contacts in another order, so the same seed would give another episode.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        simulator: Any = self.unwrapped
+        simulator._destroy()
+        simulator.world = type(simulator.world)(gravity=tuple(simulator.world.gravity))
+        return self.env.reset(**kwargs)
+
+
+@contextmanager
+def mujoco_warnings() -> Iterator[None]:
+    """Turn MuJoCo's warnings into Python's, which show once and leave no MUJOCO_LOG.TXT.
+
+    Those about deprecated XML are hidden by default, as users do not write Gymnasium's models.
+    """
+    import mujoco
+
+    messages: list[str] = []
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(messages.append)  # a warning may raise, and C cannot take that
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
+    for message in messages:
+        kind = DeprecationWarning if "deprecated" in message else UserWarning
+        warnings.warn(message, kind, stacklevel=1)
+
+
+def silence_atari_banner() -> None:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
