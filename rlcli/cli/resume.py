@@ -1,7 +1,8 @@
-"""Continue a run in its own folder, exactly where it stopped.
+"""Continue a run in its own folder, exactly where it stopped, or finish a sweep's jobs.
 
   rlcli resume RUN
   rlcli resume RUN steps=500_000 algo.lr=1e-4
+  rlcli resume SWEEP [hydra/launcher=joblib] [steps=500_000]
 
 A setting that cannot change, such as algo.hidden, is refused by name.
 """
@@ -10,11 +11,16 @@ from collections.abc import Sequence
 
 from rlcli.cli.arguments import parser_for, paths_and_values
 from rlcli.cli.summary import print_summary
+from rlcli.store.sweep import SweepFolder
 
 
 def main(argv: Sequence[str]) -> int:
     flags = parser_for("resume", "RUN [key=value ...]", __doc__).parse_intermixed_args(argv)
     (path,), values = paths_and_values(flags.words, "resume")
+    if (folder := SweepFolder(path.expanduser())).exists():
+        from rlcli.cli.sweep import resume_sweep
+
+        return resume_sweep(folder, values)
     from rlcli.commands.resume import resume
 
     run = resume(path, values)

@@ -1,0 +1,94 @@
+"""Checking and finishing the runs of a sweep or a study. Only the worker imports torch."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from rlcli.commands.shares import Needs
+from rlcli.commands.worker import Worker
+from rlcli.config.composer import Job
+from rlcli.console import voice
+from rlcli.errors import RunError, UsageError
+from rlcli.schema import Config
+from rlcli.settings import parse
+from rlcli.store.files import replace_file
+from rlcli.store.folder import CONFIG, FAILURE
+from rlcli.store.sweep import JOB_LOCK
+
+if TYPE_CHECKING:
+    from rlcli.loop.trainer import Callback
+
+
+def check_all(worker: Worker, jobs: Iterable[tuple[str, Job]], here: bool = True) -> Needs:
+    """Refuse the first of these labelled jobs whose config is wrong. Return the most any needs.
+
+    Unless they are to run `here`, the GPUs that they name need not be on this machine.
+    """
+    needs, seen = Needs(), set()
+    for label, job in jobs:
+        config = job.config | {"out": None} | ({} if here else {"device": "cpu"})
+        if (key := json.dumps(config | {"seed": 0}, default=repr)) not in seen:
+            seen.add(key)
+            try:
+                # An env that raises or crashes is its own job's failure, and stops no other.
+                with suppress(RunError):
+                    needs |= worker.call(_check, replace(job, config=config))
+            except UsageError as error:
+                raise UsageError(f"{label}: {error}" if label else str(error)) from None
+    return needs
+
+
+def _check(job: Job) -> Needs:
+    import torch
+
+    from rlcli.commands.train import check
+
+    with voice(quiet=True):
+        plan = check(job)
+    threads = 1 if plan.config.threads == "auto" else plan.threads
+    takes_any_card = plan.device.type == "cuda" and plan.config.device in ("auto", "cuda")
+    return Needs(threads, torch.cuda.device_count() if takes_any_card else 0)
+
+
+def require_changeable(jobs: Sequence[Job], changes: Mapping[str, Any]) -> None:
+    """Hold every job, begun or not, to what a run may change when it resumes. In a worker."""
+    from rlcli.commands.resume import _overridden
+
+    for job in jobs:
+        before, after = parse(Config, job.config), parse(Config, _overridden(job.config, changes))
+        if after.steps < before.steps:
+            raise UsageError(f"steps={after.steps} is less than a job's {before.steps:,}.")
+
+
+def finish(
+    job: Job,
+    path: Path,
+    label: str | None,
+    changes: Mapping[str, Any] = {},
+    callbacks: Sequence["Callback"] = (),
+) -> dict[str, Any]:
+    """Start or continue the run at `path`, in a worker. It is silent if it has no `label`."""
+    from rlcli.commands.resume import resume
+    from rlcli.commands.train import train
+
+    # A job that was handed out again waits here while its last process saves.
+    with FileLock(path / JOB_LOCK), voice(label=label or "", quiet=label is None):
+        if (path / CONFIG).exists():
+            return resume(path, changes, callbacks=callbacks).result
+        placed = replace(job, config=job.config | {"out": str(path), "name": None})
+        return train(placed, callbacks=callbacks).result
+
+
+def attempt(call: Callable[[], dict[str, Any]], path: Path) -> dict[str, Any] | None:
+    """The result of the run at `path`, or None after leaving word there of why it failed."""
+    try:
+        return call()
+    except (UsageError, RunError) as error:
+        path.mkdir(parents=True, exist_ok=True)
+        replace_file(path / FAILURE, f"{error}\n".encode(errors="replace"))
+        return None
