@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rlcli.console import say
 from rlcli.engine import native
-from rlcli.engine.internals import load_library
+from rlcli.engine.capture import capture
 from rlcli.engine.optimizer import TorchRule
 from rlcli.engine.step import Step, StepFunction, rehearsal
-from rlcli.engine.tape import NotTraceableError, record, record_twice
+from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
 
 _UPDATES_WORTH_A_BUILD = 2_000
 
@@ -62,7 +62,7 @@ class Backend:
         return self._steps[-1]
 
     def accelerate(self) -> None:
-        """Compile or capture every step made so far. On failure they stay eager."""
+        """Compile or capture every step made so far. If that fails, they stay eager."""
         try:
             with rehearsal(self.module, self.device):
                 if self.device.type == "cuda":
@@ -70,19 +70,27 @@ class Backend:
                 else:
                     self._compile()
         except NotTraceableError as reason:
-            say(
-                f"Running eagerly: {', '.join(foreign_classes(self.module))} cannot be compiled: {reason}."
-            )
+            culprit = ", ".join(foreign_classes(self.module)) or "the step"
+            say(f"Running eagerly: {culprit} cannot be compiled, because {reason}.")
         except (native.BuildError, OSError) as reason:
             say(f"Running eagerly: {reason}")
 
-    def _compile(self) -> None:
+    def _record(self) -> list[tuple[Tape, list[Tensor]]]:
         trace = record_twice if foreign_classes(self.module) else record
-        tapes, inputs = zip(*(trace(step.run_eagerly) for step in self._steps), strict=True)
+        return [trace(step.run_eagerly) for step in self._steps]
+
+    def _compile(self) -> None:
+        tapes, inputs = zip(*self._record(), strict=True)
         entries = native.build_missing(tapes, torch.get_num_threads())
         for step, entry, tensors in zip(self._steps, entries, inputs, strict=True):
-            if library := entry.library():
-                step.accelerate(partial(load_library(library), tensors), entry.discard)
+            step.accelerate(partial(native.load(entry), tensors), entry.discard)
 
     def _capture(self) -> None:
-        raise NotImplementedError
+        if foreign_classes(self.module):
+            self._record()  # a graph freezes Python state just as a tape does
+        try:
+            graphs = [capture(step.run_eagerly) for step in self._steps]
+        except RuntimeError as error:
+            raise native.BuildError(f"capturing a CUDA graph failed: {error}") from error
+        for step, graph in zip(self._steps, graphs, strict=True):
+            step.accelerate(graph, discard=lambda: None)

@@ -1,53 +1,69 @@
-"""The process that compiles one tape: `python -m rlcli.engine.builder FOLDER THREADS < tape`.
+"""The process that compiles tapes: `python -m rlcli.engine.builder THREADS FOLDER... < tapes`.
 
-Builds get a process each so that they run side by side, stop at once on a signal, and keep the
-compiler's imports and global state out of the trainer.
+Building apart from the trainer keeps the compiler's imports and global state out of it, and lets
+a signal stop the build at once. The compiler is imported once, and then forked for each tape.
 """
 
 import gc
+import multiprocessing
 import os
 import pickle
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from rlcli.engine.cache import Entry
 
+if TYPE_CHECKING:
+    from rlcli.engine.tape import Tape
 
-def build(entry: Entry, threads: int) -> None:
+
+def build(entry: Entry, tape: "Tape", threads: int) -> None:
+    from rlcli.engine.internals import build_library
+    from rlcli.engine.products import SWAPS
+
     scratch = entry.folder / ".building"
     shutil.rmtree(scratch, ignore_errors=True)  # what a killed build left
     scratch.mkdir()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)
-
-    import torch
-
-    from rlcli.engine.internals import build_library
-    from rlcli.engine.products import SWAPS
-
-    tape = pickle.load(sys.stdin.buffer)  # from the process that started this one
-
-    def step(*inputs: torch.Tensor) -> tuple[()]:
-        tape.play(inputs, SWAPS)
-        return ()
-
-    torch.set_num_threads(threads)
     try:
-        entry.publish(build_library(step, tape.inputs, threads, scratch))
+        entry.publish(build_library(lambda *x: tape.play(x, SWAPS), tape.inputs, threads, scratch))
     finally:
         shutil.rmtree(scratch)
 
 
-def main(folder: str, threads: str) -> None:
+def build_all(entries: list[Entry], threads: int) -> bool:
+    # Another run may have built them while this one waited for the locks.
+    wanted = [entry.library() is None for entry in entries]
+    if not any(wanted):
+        return True
+    from rlcli.engine.internals import import_compiler
+
+    import_compiler()
+    tapes = pickle.load(sys.stdin.buffer)  # from the process that started this one
+    forks = [
+        multiprocessing.get_context("fork").Process(target=build, args=(entry, tape, threads))
+        for entry, tape, is_wanted in zip(entries, tapes, wanted, strict=True)
+        if is_wanted
+    ]
+    for fork in forks:
+        fork.start()
+    for fork in forks:
+        fork.join()
+    return not any(fork.exitcode for fork in forks)
+
+
+def main(threads: str, *folders: str) -> bool:
     gc.disable()  # a short life spent making small objects
-    entry = Entry(Path(folder))
-    with FileLock(entry.folder / ".lock"):
-        if entry.library() is None:  # or else another run built it while this one waited
-            build(entry, int(threads))
+    with ExitStack() as locks:
+        for folder in sorted(folders):  # in one order, so that two builders cannot deadlock
+            locks.enter_context(FileLock(Path(folder, ".lock")))
+        return build_all([Entry(Path(folder)) for folder in folders], int(threads))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
-    os._exit(0)  # tearing down torch takes a second
+    os._exit(0 if main(*sys.argv[1:]) else 1)  # tearing down the compiler would take a second

@@ -46,6 +46,37 @@ def onednn_product(left: Tensor, right: Tensor) -> Tensor:
     return product
 
 
+def import_compiler() -> None:
+    """Load the compiler and adapt it, for good: call this only in a process that just builds."""
+    from unittest.mock import patch
+
+    from torch._inductor import compile_fx, cpu_vec_isa, lowering  # noqa: F401
+    from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+    from torch._inductor.virtualized import V
+
+    # Two chores add seconds to each build: trial builds for bfloat16 and integer instructions,
+    # which steps do not use, and code to check input shapes, which the cache key has settled.
+    patch.object(cpu_vec_isa.VecISA, "check_build", return_value=False).start()
+    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
+
+    def write_no_checks(wrapper: Any) -> None:
+        with patch.object(V.graph, "graph_inputs", {}):
+            write_checks(wrapper)  # type: ignore[no-untyped-call]
+
+    patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
+
+    if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product
+
+
+def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
+    """The compiler's own lowering takes only constant weights, as in inference."""
+    from torch._inductor.ir import TensorBox
+    from torch._inductor.mkldnn_ir import LinearUnary
+
+    return TensorBox.create(LinearUnary.create(left, right, *options))  # type: ignore[no-untyped-call]
+
+
 def build_library(
     function: Callable[..., Any],
     inputs: Sequence[tuple[int, torch.dtype]],
@@ -67,6 +98,8 @@ def build_library(
         "cpp.min_chunk_size": 8192,  # below this, waking a second thread costs more than it saves
         # The rest only shorten the build.
         "pattern_matcher": False,
+        "size_asserts": False,
+        "aot_inductor.compile_wrapper_opt_level": "Og",
         "aot_inductor.precompile_headers": False,
         "aot_inductor.enable_line_tables": False,
         "cpp.vec_isa_ok": True,
@@ -75,7 +108,7 @@ def build_library(
     options = {name: value for name, value in options.items() if name in known}
     with FakeTensorMode():
         example = tuple(torch.empty(length, dtype=dtype) for length, dtype in inputs)
-        graph = make_fx(function)(*example)
+        graph = make_fx(lambda *tensors: function(*tensors) or ())(*example)
     return Path(str(aot_compile(graph, example, options=options)))
 
 

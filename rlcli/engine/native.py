@@ -10,10 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO
 
 import torch
 
@@ -50,33 +48,38 @@ def build_missing(tapes: Sequence[Tape], threads: int) -> list[Entry]:
     if missing:
         say("Compiling the training step. This happens once for these networks and batch sizes.")
         start = time.perf_counter()
-        with ExitStack() as stack:
-            for wait in [stack.enter_context(_builder(*job, threads)) for job in missing.items()]:
-                wait()
+        _run_builder(missing, threads)
         say(f"Compiled in {time.perf_counter() - start:.0f} s; kept in {cache_folder()}")
     return entries
 
 
-@contextmanager
-def _builder(entry: Entry, tape: Tape, threads: int) -> Iterator[Callable[[], None]]:
-    """Start a builder and yield a function that waits for it. Leaving early kills it."""
-    entry.folder.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-P", "-m", "rlcli.engine.builder", str(entry.folder), str(threads)]
+def load(entry: Entry) -> Callable[[list[torch.Tensor]], object]:
+    library = entry.library()
+    if library is None:
+        raise BuildError(f"the build in {entry.folder} has gone")
+    try:
+        return internals.load_library(library)
+    except RuntimeError as error:  # as where the cache is on a disk that forbids executables
+        raise BuildError(f"the build cannot be loaded: {error}") from error
+
+
+def _run_builder(tapes: dict[Entry, Tape], threads: int) -> None:
+    folders = [entry.folder for entry in tapes]
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-P", "-m", "rlcli.engine.builder", str(threads), *folders]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as log:
-        pickle.dump(tape, source)
+        pickle.dump(list(tapes.values()), source)
         source.seek(0)
         process = subprocess.Popen(command, stdin=source, stdout=log, stderr=log, process_group=0)
         try:
-            yield lambda: _wait(process, log, entry)
+            process.wait()
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # the group, to end its compiler too
+                os.killpg(process.pid, signal.SIGKILL)  # the group, to end its compilers too
                 process.wait()
-
-
-def _wait(process: subprocess.Popen[bytes], log: IO[bytes], entry: Entry) -> None:
-    if process.wait() != 0:
-        log.seek(0)
-        report = entry.folder / "failure.log"
-        report.write_bytes(log.read())
-        raise BuildError(f"the build failed; see {report}")
+        if process.returncode:
+            log.seek(0)
+            report = folders[0] / "failure.log"
+            report.write_bytes(log.read())
+            raise BuildError(f"the build failed; see {report}")

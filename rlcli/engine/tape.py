@@ -99,7 +99,7 @@ class _Recorder:
             return value
         number = self._input_numbers.setdefault(storage_id(tensor), len(self.inputs))
         if number == len(self.inputs):
-            whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+            whole = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
             self.inputs.append(whole)
             self.tape.inputs.append((len(whole), whole.dtype))
         stride = None if tensor.is_contiguous() else tensor.stride()
