@@ -21,5 +21,6 @@ munchausen_temperature: 0.03 # of the softmax policy behind that bonus
 epsilon_start: 1.0 # the share of random actions at first,
 epsilon_end: 0.02 # in the end,
 epsilon_steps: 10_000 # and the env steps from one to the other
+epsilon_hold: 0.0 # the chance that a step repeats the last one's draw, so random actions come in runs
 sequence_length: 16 # steps that a recurrent encoder is trained over
 burn_in: 8 # earlier steps that warm up its state

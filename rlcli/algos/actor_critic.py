@@ -76,7 +76,10 @@ class ActorCritic(Agent):
         return False
 
     def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
-        return self.actor.act(self.observe(obs), mask_of(obs), state, deterministic)
+        inputs = self.observe(obs)
+        if self.critic.trunk is not None and self.critic.trunk.state_size:
+            _, state = self.critic.trunk(inputs, state)  # or later values would forget this step
+        return self.actor.act(inputs, mask_of(obs), state, deterministic)
 
     def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:
         policy, values, state = self._both(obs, state)

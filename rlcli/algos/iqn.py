@@ -15,7 +15,7 @@ from rlcli.heads.categorical import FORBIDDEN, take
 from rlcli.heads.quantile import Quantiles
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import Count, Positive, PositiveShare, Share
+from rlcli.settings import Correlation, Count, Positive, PositiveShare, Share
 
 
 class IQNSettings(OffPolicySettings):
@@ -30,10 +30,11 @@ class IQNSettings(OffPolicySettings):
     epsilon_start: Share
     epsilon_end: Share
     epsilon_steps: Count
+    epsilon_hold: Correlation = 0.0
     sequence_length: SequenceLength
     burn_in: BurnIn
 
-    fixed = (*OffPolicySettings.fixed, "burn_in")
+    fixed = (*OffPolicySettings.fixed, "burn_in", "epsilon_hold")
 
 
 class QuantileNetwork(nn.Module):
@@ -62,6 +63,8 @@ class IQN(OffPolicy):
         )
         count = settings.acting_fractions
         self.midpoints = nn.Buffer((torch.arange(count)[None] + 0.5) / count, persistent=False)
+        if settings.epsilon_hold:
+            self.state_sizes["dice"] = 1 + len(self.online.head.combinations)
         if self.is_recurrent:
             self.sequence_length, self.burn_in = settings.sequence_length, settings.burn_in
 
@@ -81,6 +84,11 @@ class IQN(OffPolicy):
         scores = self._scores(self.online, features)
         if epsilon is not None:
             noise = torch.rand(len(scores), 1 + scores.shape[1], device=scores.device)
+            if hold := self.settings.epsilon_hold:
+                last = state["dice"]  # zeros as an episode begins
+                held = (torch.rand_like(last[:, :1]) < hold) & (last[:, :1] > 0)
+                noise = torch.where(held, last, noise)
+                state = state | {"dice": noise}
             scores = torch.where(noise[:, :1] < epsilon, noise[:, 1:], scores)
         return self._masked(scores, obs).argmax(-1), state
 

@@ -13,6 +13,7 @@ from rlcli.errors import UsageError
 from rlcli.settings import Count, Positive, PositiveShare, Share, Whole
 
 ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
+UpdateFunction = Callable[[Transitions], Tensors]
 
 
 class OffPolicySettings(AgentSettings):
@@ -32,7 +33,7 @@ class OffPolicySettings(AgentSettings):
 class Update(NamedTuple):
     """One part of learning from a batch, done for every `every`th batch."""
 
-    function: Callable[[Transitions], Tensors]
+    function: UpdateFunction
     every: int = 1
 
 

@@ -56,7 +56,8 @@ class QActorCritic(OffPolicy):
         sample, state = self.actor.draw(self.actor(self.observe(obs)), state)
         # erf turns the normal latent into a uniform action, as smooth over time as the latent is.
         uniform = torch.erf(sample.latent * 0.5**0.5)
-        action = torch.where(self.warming_up.value > 0, uniform, sample.action).clamp(-1, 1)
+        # An unsquashed action is stored unclipped: that is how the critics are asked about it.
+        action = torch.where(self.warming_up.value > 0, uniform, sample.action)
         return action, {"action": action}, state
 
     def distribution(self, obs: Observations, state: State) -> Distribution:

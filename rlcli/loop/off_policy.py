@@ -1,7 +1,6 @@
 """Learning from a replay buffer: a set number of updates for each env step, after a warm-up."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from rlcli.algos import OffPolicy
 from rlcli.algos.agent import Tensors
+from rlcli.algos.off_policy import UpdateFunction
 from rlcli.buffers.batches import Sequences, Transitions
 from rlcli.buffers.replay import Replay
 from rlcli.buffers.samplers import PrioritizedSampler, UniformSampler
@@ -50,9 +50,12 @@ class OffPolicyLearner(Learner):
             else UniformSampler(self.replay, samples, self.rng)
         )
         drawn = self.sampler.slots, self.sampler.weights
+        together: dict[int, list[UpdateFunction]] = {}  # these make one build and one call
+        for function, every in agent.updates():
+            together.setdefault(every, []).append(function)
         self._schedule = [
-            (UpdateStep(collector, backend, partial(self._on_batch, function), *drawn), every)
-            for function, every in agent.updates()
+            (UpdateStep(collector, backend, partial(self._on_batch, functions), *drawn), every)
+            for every, functions in together.items()
         ]
         self.update_steps = [step for step, _ in self._schedule]
 
@@ -65,16 +68,15 @@ class OffPolicyLearner(Learner):
         self._segments: list[Segment] = []
         self._needs_first_frames = True
 
-    def _on_batch(
-        self, update: Callable[[Transitions], Tensors], slots: Tensor, weights: Tensor
-    ) -> Tensors:
+    def _on_batch(self, updates: list[UpdateFunction], slots: Tensor, weights: Tensor) -> Tensors:
         agent = self.agent
         arguments = self.replay, slots, weights, agent.gamma.value, agent.settings.n_step
-        if agent.is_recurrent:
-            return update(
-                Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
-            )
-        return update(Transitions(*arguments))
+        batch = (
+            Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
+            if agent.is_recurrent
+            else Transitions(*arguments)
+        )
+        return {name: result for update in updates for name, result in update(batch).items()}
 
     def on_begin(self) -> None:
         self._needs_first_frames = True

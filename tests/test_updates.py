@@ -1,0 +1,230 @@
+"""Single updates of each algorithm, against plain rewrites of their papers' equations."""
+
+import math
+from copy import deepcopy
+from types import SimpleNamespace
+
+import pytest
+import torch
+from learning_envs import plan_for
+from torch import distributions, nn, tensor
+from torch.testing import assert_close
+
+from rlcli.buffers.batches import Features
+from rlcli.buffers.rollout import Minibatch
+
+ROWS, LR = 16, 0.1
+PLAIN = f"algo.optimizer=sgd algo.lr={LR} algo.hidden=[8]"  # so a step shows the gradient itself
+
+
+def dense_layers(module):
+    return [deepcopy(layer) for layer in module.modules() if isinstance(layer, nn.Linear)]
+
+
+def tower(module, activation=nn.ReLU):
+    hidden, output = dense_layers(module)
+    return nn.Sequential(hidden, activation(), output)
+
+
+def q_values(weights, obs, action):
+    w1, b1, w2, b2 = weights
+    x = torch.cat([obs, action], 1)
+    return [((x @ w1[i] + b1[i]).relu() @ w2[i] + b2[i])[:, 0] for i in range(len(w1))]
+
+
+def lowest(values):
+    return torch.stack(values).min(0).values
+
+
+def weights_of(module):
+    return [p.detach().clone().requires_grad_() for p in module.parameters()]
+
+
+def stepped(weights, loss):
+    weights = list(weights)
+    gradients = torch.autograd.grad(loss, weights, retain_graph=True)
+    return [w - LR * gradient for w, gradient in zip(weights, gradients, strict=True)]
+
+
+def blend(old, new, tau):
+    return [(1 - tau) * a + tau * b for a, b in zip(old, new, strict=True)]
+
+
+def assert_weights(module, expected):
+    assert_close(list(module.parameters()), expected)
+
+
+def shaken(module):
+    """A target that differs from its network shows which of the two an equation reads."""
+    for parameter in module.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    return module
+
+
+def transitions():
+    obs, next_obs = torch.randn(2, ROWS, 3)
+    batch = SimpleNamespace(
+        obs={"observation": obs[:, None]},
+        next_obs={"observation": next_obs[:, None]},
+        action=torch.rand(ROWS, 1) * 2 - 1,
+        weight=torch.rand(ROWS),
+        outcome=SimpleNamespace(reward=torch.randn(ROWS), discount=0.9 * (torch.rand(ROWS) < 0.7)),
+    )
+    return obs, next_obs, batch
+
+
+def with_noise(update, batch):
+    """Run the update, and return its metrics and the noise that it drew."""
+    torch.manual_seed(1)
+    metrics = update(batch)
+    torch.manual_seed(1)
+    return metrics, torch.randn(ROWS, 1)
+
+
+def fitted_critics(critics, obs, batch, next_value):
+    target = (batch.outcome.reward + batch.outcome.discount * next_value).detach()
+    errors = [q - target for q in q_values(critics, obs, batch.action)]
+    loss = sum((batch.weight * error**2).mean() / 2 for error in errors) / len(errors)
+    return stepped(critics, loss), sum(error.abs() for error in errors) / len(errors)
+
+
+@pytest.mark.parametrize("learned", [True, False])
+def test_sac(learned):
+    settings = f"algo.tau=0.25 algo.temperature=0.3 algo.learn_temperature={learned}"
+    agent = plan_for(f"algo=sac env=Pendulum {PLAIN} {settings}").agent
+    actor, critics = tower(agent.actor), weights_of(agent.critics)
+    targets, (obs, next_obs, batch) = weights_of(shaken(agent.target_critics)), transitions()
+
+    def policy(obs, noise):
+        mean, log_std = actor(obs).chunk(2, 1)
+        raw = mean + log_std.exp() * noise
+        log_prob = distributions.Normal(mean, log_std.exp()).log_prob(raw)
+        return raw.tanh(), (log_prob + 2 * raw.cosh().log())[:, 0]
+
+    metrics, noise = with_noise(agent.update_critics, batch)
+    action, log_prob = policy(next_obs, noise)
+    soft_value = lowest(q_values(targets, next_obs, action)) - 0.3 * log_prob
+    critics, errors = fitted_critics(critics, obs, batch, soft_value)
+    assert_close(metrics["errors"], errors)
+
+    action, log_prob = policy(obs, with_noise(agent.update_actor, batch)[1])
+    loss = (0.3 * log_prob - lowest(q_values(critics, obs, action))).mean()
+    assert_weights(agent.actor, stepped(actor.parameters(), loss))
+    assert_weights(agent.critics, critics)
+    assert_weights(agent.target_critics, blend(targets, critics, 0.25))
+    surplus = -log_prob.mean().item() - -1  # of entropy, over its target of minus one dimension
+    assert agent.temperature() == pytest.approx(0.3 * math.exp(-LR * surplus * learned))
+
+
+@pytest.mark.parametrize(
+    ("algo", "count", "spread", "delay"),
+    [("td3 algo.target_noise=0.6", 2, 0.6, 2), ("ddpg", 1, 0, 1)],
+)
+def test_td3_and_ddpg(algo, count, spread, delay):
+    agent = plan_for(f"algo={algo} env=Pendulum {PLAIN} algo.tau=0.25 head.loss_weight=3").agent
+    actor, critics = tower(agent.actor), weights_of(agent.critics)
+    target_actor = tower(shaken(agent.target_actor))
+    targets, (obs, next_obs, batch) = weights_of(shaken(agent.target_critics)), transitions()
+    assert len(critics[0]) == count
+    assert [update.every for update in agent.updates()] == [1, delay]
+
+    noise = (spread * with_noise(agent.update_critics, batch)[1]).clamp(-0.5, 0.5)
+    action = (target_actor(next_obs).tanh() + noise).clamp(-1, 1)
+    critics, _ = fitted_critics(critics, obs, batch, lowest(q_values(targets, next_obs, action)))
+    assert_weights(agent.target_critics, targets)
+
+    agent.update_actor(batch)
+    moved = stepped(actor.parameters(), -3 * q_values(critics, obs, actor(obs).tanh())[0].mean())
+    assert_weights(agent.actor, moved)
+    assert_weights(agent.critics, critics)
+    assert_weights(agent.target_actor, blend(target_actor.parameters(), moved, 0.25))
+    assert_weights(agent.target_critics, blend(targets, critics, 0.25))
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("per_action", [False, True])
+def test_ppo_and_a2c(algo, per_action):
+    settings = "algo.max_grad_norm=null algo.entropy_weight=0.3 head.gain=2"
+    settings += " algo.critic_outputs=per_action" * per_action
+    agent = plan_for(f"algo={algo} env=CartPole {PLAIN} {settings}").agent
+    actor, critic = tower(agent.actor, nn.Tanh), tower(agent.critic, nn.Tanh)
+    obs, action = torch.randn(ROWS, 4), torch.randint(2, (ROWS, 1))
+    old_log_prob, (old_value, advantage, target) = -torch.rand(ROWS), torch.randn(3, ROWS)
+    columns = action, old_log_prob, old_value, advantage, target, torch.ones(ROWS) / ROWS
+    observed = {"observation": obs[:, None]}
+
+    policy, values = distributions.Categorical(logits=actor(obs)), critic(obs)
+    state_value = (policy.probs * values).sum(1) if per_action else values[:, 0]
+    assert_close(agent.value(observed, {}), state_value)
+
+    metrics = agent.update(Minibatch(observed, {}, None, *columns))
+    log_prob = policy.log_prob(action[:, 0])
+    gain = log_prob * advantage
+    if algo == "ppo":
+        ratio = (log_prob - old_log_prob).exp()
+        advantage = (advantage - advantage.mean()) / advantage.std(correction=0)
+        gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+        assert_close(metrics["train/approx_kl"], (ratio - 1 - ratio.log()).mean())
+        assert_close(metrics["train/clip_fraction"], ((ratio - 1).abs() > 0.2).float().mean())
+    value = (values.gather(1, action) if per_action else values)[:, 0]
+    assert_weights(
+        agent.actor, stepped(actor.parameters(), -(gain + 0.3 * policy.entropy()).mean())
+    )
+    assert_weights(agent.critic, stepped(critic.parameters(), ((value - target) ** 2).mean() / 2))
+
+
+class Table(nn.Module):
+    """A quantile head whose features are its answer: each action's value, then its spread."""
+
+    def __init__(self, head):
+        super().__init__()
+        self.allowed = head.allowed
+
+    def forward(self, features, fractions):
+        if isinstance(fractions, int):
+            fractions = tensor([[0.25, 0.75]])
+        value, spread = features[..., None].chunk(2, 1)
+        return SimpleNamespace(values=value + spread * (fractions[:, None] - 0.5))
+
+
+def iqn_targets(settings, mask=None):
+    """Action 0 paid 1. Next, the target network sees quantiles [2, 2] and [0, 6]."""
+    agent = plan_for(f"algo=iqn env=CartPole algo.hidden=[] {settings}").agent
+    agent.online.head = agent.target.network.head = Table(agent.online.head)
+    batch = SimpleNamespace(
+        obs={},
+        next_obs={} if mask is None else {"action_mask": tensor([[mask]])},
+        action=tensor([0]),
+        outcome=SimpleNamespace(reward=tensor([1.0]), discount=tensor([0.5])),
+    )
+    online = Features(None, later=lambda: tensor([[9.0, 8, 0, 0]]))
+    target = Features(
+        now=lambda: tensor([[0.0, 0.25, 0, 0]]), later=lambda: tensor([[2.0, 3, 0, 12]])
+    )
+    return agent._targets(batch, online, target)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "mask", "next_quantiles"),
+    [
+        ("", None, [0, 6]),
+        ("", [True, False], [2, 2]),
+        ("algo.double=true", None, [2, 2]),
+        ("algo.double=true", [False, True], [0, 6]),
+        ("algo.cvar=0.25", None, [2, 2]),
+    ],
+)
+def test_iqn_targets_follow_the_chosen_next_action(settings, mask, next_quantiles):
+    assert iqn_targets(settings, mask) == [1 + 0.5 * value for value in next_quantiles]
+
+
+@pytest.mark.parametrize("temperature", [0.5, 2.0])
+def test_munchausen_targets(temperature):
+    # Now the values are 0 and 0.25, so pi(0) = 1 / (1 + exp(0.25 / t)); next they are 2 and 3.
+    bonus = 0.9 * max(-1, -temperature * math.log(1 + math.exp(0.25 / temperature)))
+    p = 1 / (1 + math.exp(1 / temperature))
+    entropy = -p * math.log(p) - (1 - p) * math.log(1 - p)
+    soft = [p * 2 + (1 - p) * quantile + temperature * entropy for quantile in (0, 6)]
+    settings = f"algo.munchausen=0.9 algo.munchausen_temperature={temperature}"
+    assert iqn_targets(settings) == pytest.approx([1 + bonus + 0.5 * value for value in soft])
+    assert iqn_targets(settings, [True, False]) == pytest.approx([1 + bonus + 0.5 * 2] * 2)
