@@ -1,11 +1,16 @@
 # @package _global_
-steps: 5000
-eval:
-  every: 2500
+steps: 6000
 algo:
   hidden: [64, 64]
   batch_size: 128
-  lr: 3e-3
+  lr_schedule: linear
+  policy_delay: 2
+  lr: 5e-3
   gamma: 0.98
-  tau: 0.02
-  warmup_steps: 200
+  tau: 0.03
+  warmup_steps: 400
+  temperature: 0.3
+eval:
+  every: 3000
+log:
+  every: 200
