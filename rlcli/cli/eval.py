@@ -4,21 +4,25 @@ episodes=100         by default, as many as in training's evaluations
 seed=0               the same seed gives the same episodes
 checkpoint=latest    or best, or a step
 deterministic=true   false samples actions
-num_envs=16          episodes played at once; the result does not depend on it
+num_envs=16          episodes played at once; it does not change which are played
 max_steps=10000      cuts an episode short
 cvar=0.25            for iqn: act on this worst share of outcomes
 env=NAME             another env; also env.kwargs.KEY, env.wrappers, env.max_episode_steps
+video=true           write the first episode to RUN/videos/, or to out=FILE.mp4
+render=human         watch the episodes in a window
 device=cpu
 trust=true           let someone else's run import the code that it names
 """
 
 import json
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, TextIO
 
 from rlcli.cli.arguments import parser_for, paths_and_values
+from rlcli.commands.figures import figure
+from rlcli.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> int:
@@ -27,28 +31,40 @@ def main(argv: Sequence[str]) -> int:
     flags = parser.parse_intermixed_args(argv)
     paths, values = paths_and_values(flags.words, "eval", many=True)
     from rlcli.commands.evaluate import evaluate, read_options
+    from rlcli.store.shelf import find_checkpoint
 
     options, scores = read_options(values), []
-    for path in paths:
-        with redirect_stdout(sys.stderr):  # whatever the env prints
-            scores.append(evaluate(path, options))
-        if not flags.json:
-            print(_line(scores[-1]), flush=True)
-        if cut := scores[-1]["cut_short"]:
-            print(
-                f"{cut} episode(s) were cut short at max_steps={scores[-1]['step_cap']}.",
-                file=sys.stderr,
-            )
-    if flags.json:
-        print(json.dumps(scores if len(scores) > 1 else scores[0]))
+    if options.out and len(paths) > 1:
+        raise UsageError("out= names one video. Without it, each goes to its own run's folder.")
+    for path in paths:  # a slip in the last one should not wait for the others to be played
+        find_checkpoint(path, options.checkpoint)
+    with _own_stdout() as stdout:
+        for path in paths:
+            scores.append(score := evaluate(path, options))
+            if not flags.json:
+                print(_line(score), file=stdout, flush=True)
+            if cut := score["cut_short"]:
+                cap = score["step_cap"]
+                print(f"{cut} episode(s) were cut short at max_steps={cap}.", file=sys.stderr)
+        if flags.json:
+            print(json.dumps(scores if len(scores) > 1 else scores[0]), file=stdout)
     return 0
+
+
+def _own_stdout() -> TextIO:
+    """Take standard output for the results. What envs print, from C too, goes to standard error."""
+    ours = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return ours
 
 
 def _line(score: dict[str, Any]) -> str:
     interval, lengths = score["return_ci95"], score["lengths"]
-    reach = f" (95% interval {interval[0]:,.1f} to {interval[1]:,.1f})" if interval else ""
-    info = "".join(f", {name} {value:.3g}" for name, value in score["info"].items())
+    reach = f" (95% interval {' to '.join(map(figure, interval))})" if interval else ""
+    info = "".join(f", {name} {figure(value)}" for name, value in score["info"].items())
+    video = f"\n  video: {score['video']}" if score["video"] else ""
     return (
-        f"{score['checkpoint']}: return {score['return_mean']:,.1f}{reach} over {len(lengths)} "
-        f"episodes of {score['env']}, length {sum(lengths) / len(lengths):,.1f}{info}"
+        f"{score['checkpoint']}: return {figure(score['return_mean'])}{reach} over {len(lengths)} "
+        f"episodes of {score['env']}, length {sum(lengths) / len(lengths):,.1f}{info}{video}"
     )

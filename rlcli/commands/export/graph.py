@@ -1,0 +1,123 @@
+"""A policy's deterministic step as a function without memory, and that function as ONNX."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlcli.algos import Agent
+from rlcli.algos.agent import Tensors
+from rlcli.errors import RunError, UsageError
+from rlcli.spaces import MASK
+
+_OPSET = 18
+STATE, NEXT_STATE = "state.", "next_state."
+_STARTED = "started"
+_MAX_BYTES = 2_000_000_000  # one protobuf message holds under 2 GiB
+
+
+class PolicyGraph(nn.Module):
+    """What `Policy` remembers comes in and goes out as state, which is zero as an episode begins.
+
+    Inputs: the observation's parts, any mask, the state. Outputs: the action's parts, the state.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent, self.spaces = agent, agent.blueprint.spaces
+        self.examples = {k: torch.from_numpy(v) for k, v in self.spaces.frames(2).items()}
+        state = self._memories() | self._earlier_frames()
+        self.examples |= {STATE + name: zeros for name, zeros in state.items()}
+        self.state_names = list(state)
+        self.output_names = [*agent.actions.names, *(NEXT_STATE + name for name in state)]
+
+    def _memories(self) -> Tensors:
+        """The agent's state, less what acting leaves alone: a critic's, or exploration noise."""
+        blank = {name: torch.zeros(2, size) for name, size in self.agent.state_sizes.items()}
+        frames = self.spaces.frames(2, self.spaces.frame_stack)
+        with torch.no_grad():
+            _, after = self.agent.act(
+                {name: torch.from_numpy(array) for name, array in frames.items()}, blank, True
+            )
+        return {name: zeros for name, zeros in blank.items() if after[name] is not zeros}
+
+    def _earlier_frames(self) -> Tensors:
+        if self.spaces.frame_stack == 1:
+            return {}
+        frames = self.spaces.frames(2, self.spaces.frame_stack - 1)
+        earlier = {name: torch.from_numpy(array) for name, array in frames.items() if name != MASK}
+        return earlier | {_STARTED: torch.zeros(2)}
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        inputs = dict(zip(self.examples, tensors, strict=True))
+        state = {name: inputs.pop(STATE + name) for name in self.state_names}
+        obs = {name: frame[:, None] for name, frame in inputs.items()}
+        if (started := state.get(_STARTED)) is not None:
+            for name in self.agent.observe.names:
+                obs[name] = _stacked(state[name], obs[name], started)
+                state[name] = obs[name][:, 1:]
+            state[_STARTED] = torch.ones_like(started)
+        action, state = self.agent.act(obs, state, True)
+        return [*self.agent.actions(action).values(), *(state[name] for name in self.state_names)]
+
+
+def _stacked(earlier: Tensor, frame: Tensor, started: Tensor) -> Tensor:
+    """An episode's first frame fills its whole stack."""
+    # onnxruntime's Where lacks booleans and some narrow integers.
+    dtype = frame.dtype if frame.dtype in (torch.float32, torch.uint8) else torch.int64
+    going = (started > 0).view(-1, *[1] * (frame.dim() - 1))
+    earlier = torch.where(going, earlier.to(dtype), frame.to(dtype)).to(frame.dtype)
+    return torch.cat([earlier, frame], 1)
+
+
+def to_onnx(graph: PolicyGraph, about: Mapping[str, Any]) -> bytes:
+    """`about` becomes the file's metadata."""
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
+    batch = torch.export.Dim("batch")
+    try:
+        with _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                graph.eval(),
+                (list(graph.examples.values()),),
+                input_names=list(graph.examples),
+                output_names=graph.output_names,
+                dynamic_shapes=([{0: batch} for _ in graph.examples],),
+                opset_version=_OPSET,
+                custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise RunError(f"This policy cannot be written as ONNX: {reason}") from error
+    assert program is not None
+    model = program.model
+    weights = [value.const_value for value in model.graph.initializers.values()]
+    if (size := sum(weight.nbytes for weight in weights if weight is not None)) > _MAX_BYTES:
+        raise UsageError(f"One ONNX file holds at most 2 GB, and this policy has {size:,} bytes.")
+    ClearMetadataAndDocStringPass()(model)  # stack traces, with the paths of this machine
+    model.metadata_props.update({key: str(value) for key, value in about.items()})
+    return bytes(program.model_proto.SerializeToString())
+
+
+def _squeeze(x: Any, dim: int) -> Any:
+    """torch leaves an axis alone unless its length is 1, where ONNX's Squeeze would fail."""
+    from onnxscript import opset18
+
+    return opset18.Squeeze(x, [dim]) if x.shape[dim] == 1 else opset18.Identity(x)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's warnings are about its own workings; the check says if the result is right."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)

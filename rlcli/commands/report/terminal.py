@@ -1,0 +1,41 @@
+"""The report as text."""
+
+from collections.abc import Iterator
+
+from rlcli.commands.report import wording
+from rlcli.commands.report.comparison import Comparison, Report, RunRow
+
+_GROUPS_SHOWN, _RUNS_SHOWN = 30, 10
+
+
+def as_text(report: Report) -> str:
+    blocks = [_comparison(comparison) for comparison in report.envs] + [_runs(report)]
+    return "\n\n".join("\n".join(map(wording.printable, block)) for block in blocks)
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    yield f"{comparison.env}: {wording.basis(comparison)}"
+    shown = comparison.groups[:_GROUPS_SHOWN]
+    rows = [list(wording.HEADINGS), *map(wording.cells, shown)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # Labels come last, where a long one cannot push the numbers out of line.
+    for row, label in zip(rows, ["group", *(group.label for group in shown)], strict=True):
+        yield "  ".join(["", *map(str.rjust, row, widths), label])
+    if more := len(comparison.groups) - len(shown):
+        yield f"  ... and {more:,} more groups, in the page, the CSV files and --json"
+    for warning in comparison.warnings:
+        yield f"  ! {warning}"
+
+
+def _runs(report: Report) -> Iterator[str]:
+    yield f"Runs: {wording.census(report.runs)}"
+    odd = [run for run in report.runs if run.note or run.status != "finished"]
+    odd.sort(key=lambda run: run.status not in ("failed", "damaged"))
+    yield from map(_run, odd[:_RUNS_SHOWN])
+    if len(odd) > _RUNS_SHOWN:
+        yield f"  ... and {len(odd) - _RUNS_SHOWN:,} more"
+
+
+def _run(run: RunRow) -> str:
+    steps = f" at step {run.steps:,}" if run.steps else ""
+    return f"  {run.path}: {run.status}{steps}{'; ' if run.note else ''}{run.note}"
