@@ -10,8 +10,8 @@ from typing import Any
 
 from rlcli import machine
 from rlcli.cli.columns import columns
-from rlcli.commands.jobs import check_all, require_changeable
-from rlcli.commands.sweep import job_of, load, pending, run_sweep, store, tag, worker
+from rlcli.commands.jobs import check_all
+from rlcli.commands.sweep import job_of, load, pending, run_sweep, store, worker
 from rlcli.config import dotted
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand, hydra_settings
@@ -65,19 +65,10 @@ def resume_sweep(folder: SweepFolder, values: Mapping[str, Any]) -> int:
         launcher = _launcher(Launcher(before.launcher), for_hydra)
         launcher.jobs_at_once(machine.cores())
         stored = StoredSweep(before.jobs, launcher.chosen, before.changes | changes)
-        if changes:
-            worker.call(
-                require_changeable, [job_of(job, before.changes) for job in before.jobs], changes
-            )
         if numbers := pending(folder, stored):
-            labelled = (
-                (
-                    tag(number, stored.jobs[number].label),
-                    job_of(stored.jobs[number], stored.changes),
-                )
-                for number in numbers
-            )
-            needs = check_all(worker, labelled, launcher.is_here)
+            jobs = [before.jobs[number] for number in numbers]
+            labelled = ((" ".join(job.label), job_of(job, before.changes)) for job in jobs)
+            needs = check_all(worker, labelled, launcher.is_here, changes)
             store(folder, stored)
             run_sweep(folder, stored, numbers, needs, trusted)
         else:

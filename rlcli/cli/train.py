@@ -9,27 +9,42 @@ heads and presets, see rlcli list. config_from=RUN trains again with a run's sav
 """
 
 import argparse
+import os
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import yaml
 
 from rlcli.cli.summary import print_summary
 from rlcli.config.composer import Composer
 from rlcli.config.hydra_setup import Hydra, get_args_parser, load_plugins
+from rlcli.errors import UsageError
 
 
 def parse_flags(argv: Sequence[str], command: str = "train") -> argparse.Namespace:
     """Hydra's own flags."""
     parser = get_args_parser()
     parser.prog = f"rlcli {command}"
+    for action in parser._actions:
+        if action.dest == "shell_completion":  # Hydra's lazy text for it breaks format_help
+            action.help = 'Turn it on with: eval "$(rlcli -sc install=bash)" (or zsh, fish)'
     flags = parser.parse_intermixed_args(argv)
     flags.help_text = f"{__doc__}\n{parser.format_help()}" if flags.help else None
     return flags
 
 
+def config_dirs(flags: argparse.Namespace) -> list[str]:
+    return [
+        os.path.expanduser(folder) for folder in (flags.config_path, flags.config_dir) if folder
+    ]
+
+
 def composer_for(flags: argparse.Namespace) -> Composer:
-    folders = [folder for folder in (flags.config_path, flags.config_dir) if folder]
-    return Composer(folders, (flags.config_name or "config").removesuffix(".yaml"))
+    composer = Composer(config_dirs(flags), (flags.config_name or "config").removesuffix(".yaml"))
+    if config_dirs(flags) or any("hydra" in word for word in flags.overrides):
+        load_plugins()  # the user's files and overrides may name a launcher
+    return composer
 
 
 def main(argv: Sequence[str]) -> int:
@@ -37,15 +52,20 @@ def main(argv: Sequence[str]) -> int:
     if flags.help:
         print(flags.help_text)
         return 0
+    if flags.shell_completion:
+        from rlcli.cli.completion import complete
+
+        complete(flags.overrides)
+        return 0
     composer = composer_for(flags)
-    if flags.cfg or flags.info or flags.shell_completion or flags.hydra_help:
+    if flags.cfg or flags.info or flags.hydra_help:
         _inform(composer, flags)
         return 0
-    if flags.multirun:
+    if flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides:
         from rlcli.cli.sweep import sweep
 
         return sweep(composer, flags.overrides)
-    job = composer.job(flags.overrides)
+    job = composer.job([_for_one_run(text) for text in flags.overrides])
     from rlcli.commands.train import train
 
     run = train(job)
@@ -53,24 +73,44 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
+def _for_one_run(text: str) -> str:
+    """Hydra's own settings would otherwise be accepted and then ignored."""
+    key, _, value = text.lstrip("+").partition("=")
+    if key == "hydra.run.dir":
+        return f"out={value}"
+    if key.startswith(("hydra.", "hydra/")) and key != "hydra.searchpath":
+        raise UsageError(f"{key} has no effect on a single run. Launchers and sweeps need -m.")
+    return text
+
+
 def _inform(composer: Composer, flags: argparse.Namespace) -> None:
     """Answer the flags that only show something."""
     hydra, name = Hydra("rlcli", composer.loader), composer.config_name
-    if flags.shell_completion:
-        hydra.shell_completion(name, flags.overrides)
-    elif flags.hydra_help:
+    jobs = [flags.overrides]
+    if flags.multirun:
+        from rlcli.config.grid import expand
+
+        jobs = expand(composer, flags.overrides).jobs
+    if flags.cfg == "job":
+        configs = [_part(composer.draft(job).config, flags.package) for job in jobs]
+        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+        return
+    load_plugins()
+    if flags.hydra_help:
         hydra.hydra_help(name, [], get_args_parser(), flags)
-    elif flags.cfg == "job" and not flags.package:
-        print(
-            yaml.safe_dump(
-                composer.draft(flags.overrides).config, sort_keys=False, allow_unicode=True
-            ),
-            end="",
-        )
+        return
+    for_hydra = [text for text in flags.overrides if flags.multirun and re.match(r"\W*hydra", text)]
+    overrides, _ = composer.with_preset([*jobs[0], *for_hydra])
+    if flags.cfg:
+        hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
     else:
-        load_plugins()
-        overrides, _ = composer.with_preset(flags.overrides)
-        if flags.cfg:
-            hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
-        else:
-            hydra.show_info(flags.info, name, overrides)
+        hydra.show_info(flags.info, name, overrides)
+
+
+def _part(config: dict[str, Any], package: str | None) -> Any:
+    part: Any = config
+    for key in [] if package in (None, "_global_") else str(package).split("."):
+        if not isinstance(part, dict) or key not in part:
+            raise UsageError(f"--package {package} is not in this configuration.")
+        part = part[key]
+    return part

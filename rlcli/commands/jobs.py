@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,45 +24,49 @@ if TYPE_CHECKING:
     from rlcli.loop.trainer import Callback
 
 
-def check_all(worker: Worker, jobs: Iterable[tuple[str, Job]], here: bool = True) -> Needs:
+def check_all(
+    worker: Worker,
+    jobs: Iterable[tuple[str, Job]],
+    here: bool = True,
+    changes: Mapping[str, Any] = {},
+) -> Needs:
     """Refuse the first of these labelled jobs whose config is wrong. Return the most any needs.
 
     Unless they are to run `here`, the GPUs that they name need not be on this machine.
+    `changes` are held to what a run may change when it resumes, whether it has begun or not.
     """
     needs, seen = Needs(), set()
+    placing = {"out": None} if here else {"out": None, "device": "cpu"}
     for label, job in jobs:
-        config = job.config | {"out": None} | ({} if here else {"device": "cpu"})
-        if (key := json.dumps(config | {"seed": 0}, default=repr)) not in seen:
+        if (key := json.dumps(job.config | {"seed": 0}, default=repr)) not in seen:
             seen.add(key)
             try:
                 # An env that raises or crashes is its own job's failure, and stops no other.
                 with suppress(RunError):
-                    needs |= worker.call(_check, replace(job, config=config))
+                    needs |= worker.call(_check, job, changes, placing)
             except UsageError as error:
                 raise UsageError(f"{label}: {error}" if label else str(error)) from None
     return needs
 
 
-def _check(job: Job) -> Needs:
+def _check(job: Job, changes: Mapping[str, Any], placing: dict[str, Any]) -> Needs:
     import torch
 
+    from rlcli.commands.resume import _overridden
     from rlcli.commands.train import check
 
     with voice(quiet=True):
-        plan = check(job)
+        if changes:
+            before = check(replace(job, config=job.config | placing | {"device": "cpu"})).config
+            job = Job(
+                _overridden(asdict(before) | {"device": job.config["device"]}, changes), [*changes]
+            )
+            if (steps := parse(Config, job.config).steps) < before.steps:
+                raise UsageError(f"steps={steps} is less than the job's {before.steps:,}.")
+        plan = check(replace(job, config=job.config | placing))
     threads = 1 if plan.config.threads == "auto" else plan.threads
     takes_any_card = plan.device.type == "cuda" and plan.config.device in ("auto", "cuda")
     return Needs(threads, torch.cuda.device_count() if takes_any_card else 0)
-
-
-def require_changeable(jobs: Sequence[Job], changes: Mapping[str, Any]) -> None:
-    """Hold every job, begun or not, to what a run may change when it resumes. In a worker."""
-    from rlcli.commands.resume import _overridden
-
-    for job in jobs:
-        before, after = parse(Config, job.config), parse(Config, _overridden(job.config, changes))
-        if after.steps < before.steps:
-            raise UsageError(f"steps={after.steps} is less than a job's {before.steps:,}.")
 
 
 def finish(

@@ -147,6 +147,9 @@ def run_sweep(
             settings |= {"n_jobs": shares.slots, "batch_size": 1}
         else:
             batch = shares.slots  # submitit's local executor starts all that it is given
+    elif launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
+        # Hydra would fill in a size, which Ray refuses when it joins a cluster.
+        settings = dotted.updated(settings, {"ray.init.object_store_memory": None})
     task = Task(
         folder.path.absolute(),
         launch_id,

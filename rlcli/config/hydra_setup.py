@@ -24,7 +24,7 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
-from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
@@ -52,14 +52,12 @@ class FileConfigSource(file_config_source.FileConfigSource):
     It has its base's name because Hydra's search for plugins then leaves it registered.
     """
 
-    @staticmethod
-    def _get_header_dict(config_text: str) -> dict[str, str | None]:
-        return ConfigSource._get_header_dict(config_text.removeprefix("\ufeff"))
-
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
         try:
-            return super().load_config(config_path)
+            loaded = super().load_config(config_path)
+            loaded.header = self._get_header_dict(path.read_text("utf-8-sig"))
+            return loaded
         except UnicodeDecodeError:
             raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
         except (YAMLError, OSError, ValueError) as error:

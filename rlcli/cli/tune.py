@@ -1,0 +1,162 @@
+"""Search for better settings with Optuna, confirm the best on fresh seeds, and write a preset.
+
+  rlcli tune algo=ppo env=LunarLander trials=40
+  rlcli tune algo=sac env=Pendulum 'algo.lr=tag(log,interval(1e-4,1e-2))' algo.gamma=0.98
+
+A setting given one value is fixed, and one given several, a range() or an interval() is searched.
+The same command continues a study that was stopped, or extends it if trials= has grown.
+
+trials=40        in the whole study, counting those that are pruned or fail
+workers=2        trials at once; by default as many as have a core each
+space=FILE.yaml  in place of the algorithm's own search space; none searches only your ranges
+prune=true       end a trial whose training return is below the median of earlier ones
+confirm=3        how many of the best trials to train again,
+seeds=3          on how many fresh seeds each
+storage=URL      a database that several machines share; by default SQLite in the study's folder
+out=FOLDER       by default one under outputs/ that is named after the settings
+"""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from rlcli.cli.columns import columns
+from rlcli.cli.train import composer_for, config_dirs, parse_flags
+from rlcli.config import dotted
+from rlcli.config.composer import Composer, Job
+from rlcli.config.overrides import from_python, parse_override
+from rlcli.config.space import Space, dimension, find_space, read_space
+from rlcli.errors import UsageError, import_extra
+from rlcli.schema import Config
+from rlcli.settings import parse, reject_unknown
+from rlcli.store.files import replace_file
+
+if TYPE_CHECKING:
+    from rlcli.commands.tune import Finalist
+
+_PRESET = "tuned"
+_OF_ONE_RUN = ("seed", "out", "name", "device", "threads", "trust", "preset")  # never in a preset
+
+
+def main(argv: Sequence[str]) -> int:
+    flags = parse_flags(argv, "tune")
+    if flags.help:
+        print(__doc__)
+        return 0
+    if flags.multirun or flags.cfg or flags.info:
+        raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
+    import_extra("optuna", "tune", "rlcli tune")
+    from rlcli.commands.tune import Options, tune
+
+    names = [field.name for field in fields(Options)]
+    own = [word for word in flags.overrides if word.partition("=")[0] in names]
+    # Taken as typed: Hydra's grammar would refuse most URLs.
+    options = parse(Options, dict(word.partition("=")[::2] for word in own))
+    # Each run records the command line, and a URL may hold a password.
+    sys.argv[:] = ["storage=..." if word.startswith("storage=") else word for word in sys.argv]
+    composer, folders = composer_for(flags), config_dirs(flags)
+    fixed, ranges = _split(composer, [word for word in flags.overrides if word not in own])
+    plain_keys = [key for text in fixed if (key := text.partition("=")[0]).isidentifier()]
+    settings = [field.name for field in fields(Config)]
+    reject_unknown(
+        [key for key in plain_keys if not composer.options(key)], [*names, *settings], ""
+    )
+    job = composer.job(fixed)
+    space = _space(job, options.space, folders, ranges)
+
+    outcome = tune(job, space, options)
+    winner = outcome.finalists[0]
+    choices = [text for text in fixed if _is_choice(composer, text)]
+    plain = composer.job([*choices, "preset=none"])
+    changes = dotted.changes(plain.config, dotted.updated(job.config, winner.values))
+    preset = outcome.path / "preset" / f"{_PRESET}.yaml"
+    _write_preset(preset, {k: v for k, v in changes.items() if k not in _OF_ONE_RUN}, winner)
+
+    print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in outcome.counts.items() if n))
+    header = ["", "in search", "fresh seeds", "std", "finished", "settings"]
+    print(columns([header, *(_row(finalist, options.seeds) for finalist in outcome.finalists)]))
+    if not winner.values:
+        print("No trial beat the starting settings, so the preset keeps them.")
+    print(f"Wrote {preset}. Train with it:")
+    print(f"  rlcli train {shlex.join([*choices, *_preset_flags(flags, outcome.path)])}")
+    return 0
+
+
+def _preset_flags(flags: argparse.Namespace, study: Path) -> list[str]:
+    words = [f"preset={_PRESET}", f"--config-dir={study}"]
+    if folders := config_dirs(flags):
+        # The study comes first: the user's folder may be an earlier one, with the same preset.
+        words[1:] = [f"--config-path={study}", f"--config-dir={folders[-1]}"]
+    return [*words, f"--config-name={flags.config_name}"] if flags.config_name else words
+
+
+def _split(composer: Composer, words: Sequence[str]) -> tuple[list[str], Space]:
+    """The overrides that fix a setting, and the ranges that the others give."""
+    fixed, ranges = [], {}
+    for word in words:
+        override = parse_override(word)
+        key = override.key_or_group
+        if key == "config_from" or (override.is_hydra_override() and key != "hydra.searchpath"):
+            raise UsageError(f"{key} cannot go with rlcli tune. See rlcli tune --help.")
+        if not override.is_sweep_override():
+            fixed.append(word)
+        elif _is_choice(composer, word):
+            raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
+        else:
+            ranges[key] = dimension(override)
+    return fixed, ranges
+
+
+def _is_choice(composer: Composer, text: str) -> bool:
+    """Whether it picks a config file or an env, which a preset cannot do."""
+    key = parse_override(text).key_or_group
+    return key in ("env", "env.id", "hydra.searchpath") or (
+        key != "preset" and bool(composer.options(key))
+    )
+
+
+def _space(job: Job, name: str | None, folders: list[str], ranges: Space) -> Space:
+    space = (
+        {}
+        if name == "none"
+        else read_space(find_space(name or job.config["algo"]["name"], folders))
+    )
+    space = {key: each for key, each in space.items() if key not in job.typed} | ranges
+    if not space:
+        raise UsageError(
+            "There is nothing to search. Give a range, as in 'algo.tau=interval(0.01,0.1)'."
+        )
+    for key in space.keys() & _OF_ONE_RUN:
+        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
+    return space
+
+
+def _write_preset(path: Path, values: dict[str, Any], winner: "Finalist") -> None:
+    settings = yaml.safe_dump(dotted.updated({}, values), sort_keys=False, allow_unicode=True)
+    text = (
+        "# @package _global_\n"
+        f"# From rlcli tune: {winner.name}, with a mean return of {fmean(winner.returns):,.1f} "
+        f"on {len(winner.returns)} fresh seeds.\n"
+    )
+    path.parent.mkdir(exist_ok=True)
+    # The values are resolved already, and must not be interpolated again.
+    replace_file(path, (text + settings.replace("${", r"\${")).encode())
+
+
+def _row(finalist: "Finalist", seeds: int) -> list[str]:
+    returns = finalist.returns
+    return [
+        finalist.name,
+        "" if finalist.search_return is None else f"{finalist.search_return:,.1f}",
+        f"{fmean(returns):,.1f}" if returns else "",
+        f"{stdev(returns):,.1f}" if len(returns) > 1 else "",
+        f"{len(returns)} of {seeds}",
+        " ".join(from_python(finalist.values)),
+    ]
