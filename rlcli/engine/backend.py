@@ -49,17 +49,17 @@ def choose_compile(
 class Backend:
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module, self.device = module, device
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
 
     @property
     def name(self) -> str:
-        if not all(step.accelerated for step in self._steps):
+        if not all(step.accelerated for step in self.steps):
             return "eager"
         return "cuda-graph" if self.device.type == "cuda" else "compiled"
 
     def step(self, function: StepFunction, *inputs: Any) -> Step:
-        self._steps.append(Step(function, inputs, self.module, self.device))
-        return self._steps[-1]
+        self.steps.append(Step(function, inputs, self.module, self.device))
+        return self.steps[-1]
 
     def accelerate(self) -> None:
         """Compile or capture every step made so far. If that fails, they stay eager."""
@@ -77,20 +77,20 @@ class Backend:
 
     def _record(self) -> list[tuple[Tape, list[Tensor]]]:
         trace = record_twice if foreign_classes(self.module) else record
-        return [trace(step.run_eagerly) for step in self._steps]
+        return [trace(step.run_eagerly) for step in self.steps]
 
     def _compile(self) -> None:
         tapes, inputs = zip(*self._record(), strict=True)
         entries = native.build_missing(tapes, torch.get_num_threads())
-        for step, entry, tensors in zip(self._steps, entries, inputs, strict=True):
+        for step, entry, tensors in zip(self.steps, entries, inputs, strict=True):
             step.accelerate(partial(native.load(entry), tensors), entry.discard)
 
     def _capture(self) -> None:
         if foreign_classes(self.module):
             self._record()  # a graph freezes Python state just as a tape does
         try:
-            graphs = [capture(step.run_eagerly) for step in self._steps]
+            graphs = [capture(step.run_eagerly) for step in self.steps]
         except RuntimeError as error:
             raise native.BuildError(f"capturing a CUDA graph failed: {error}") from error
-        for step, graph in zip(self._steps, graphs, strict=True):
+        for step, graph in zip(self.steps, graphs, strict=True):
             step.accelerate(graph, discard=lambda: None)

@@ -67,7 +67,7 @@ def _run_builder(tapes: dict[Entry, Tape], threads: int) -> None:
     folders = [entry.folder for entry in tapes]
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-P", "-m", "rlcli.engine.builder", str(threads), *folders]
+    command = [sys.executable, "-P", "-m", "rlcli.engine.builder", str(threads), *map(str, folders)]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as log:
         pickle.dump(list(tapes.values()), source)
         source.seek(0)

@@ -162,7 +162,7 @@ class TorchRule(nn.Module):
     def forward(self, weights: Tensor, gradient: Tensor, lr: Tensor) -> None:
         (group,) = self.optimizer.param_groups
         group["lr"] = float(lr)
-        parts = gradient.split([parameter.numel() for parameter in group["params"]])
+        parts = torch.split(gradient, [parameter.numel() for parameter in group["params"]])
         for parameter, part in zip(group["params"], parts, strict=True):
             parameter.grad = part.view_as(parameter)
         self.optimizer.step()

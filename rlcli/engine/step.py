@@ -40,17 +40,17 @@ class Step:
     def __init__(
         self, function: StepFunction, inputs: Any, module: nn.Module, device: torch.device
     ) -> None:
-        self._function, self._module, self._device = function, module, device
+        self.function, self._module, self._device = function, module, device
         self._host_inputs = tree_map_only(np.ndarray, torch.from_numpy, inputs)
-        self._inputs = tree_map_only(Tensor, lambda host: host.to(device), self._host_inputs)
+        self.inputs = tree_map_only(Tensor, lambda host: host.to(device), self._host_inputs)
         with rehearsal(module, device):
-            example = function(*self._inputs)
+            example = function(*self.inputs)
         self._outputs = tree_map_only(Tensor, self._host_like, example)
         self.outputs: tuple[Arrays, ...] = tree_map_only(Tensor, Tensor.numpy, self._outputs)
         self._uploads = [
             (host, torch.empty_like(host, pin_memory=True), remote)
             for host, remote in zip(
-                *map(tree_leaves, (self._host_inputs, self._inputs)), strict=True
+                *map(tree_leaves, (self._host_inputs, self.inputs)), strict=True
             )
             if remote.is_cuda
         ]
@@ -71,7 +71,7 @@ class Step:
     def run_eagerly(self) -> None:
         for _, pinned, remote in self._uploads:
             remote.copy_(pinned, non_blocking=True)
-        for results, outputs in zip(self._function(*self._inputs), self._outputs, strict=True):
+        for results, outputs in zip(self.function(*self.inputs), self._outputs, strict=True):
             for name, result in results.items():
                 outputs[name].copy_(result.detach(), non_blocking=True)
 
