@@ -1,0 +1,33 @@
+"""The peers, each in a venv of its own, made on first use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FOLDER = Path(os.environ.get("RLCLI_PEERS_DIR", ROOT / ".venv-peers"))
+
+# Tianshou pins versions that the others cannot live with.
+REQUIREMENTS = {
+    "baselines": [
+        *("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "rl_zoo3==2.9.2"),
+        *("gymnasium[mujoco]", "ale-py", "opencv-python-headless"),
+    ],
+    "tianshou": ["tianshou==2.0.1"],
+}
+
+
+def python_for(trainer: str) -> str:
+    if trainer.startswith("rlcli"):
+        return sys.executable
+    name = "tianshou" if trainer == "tianshou" else "baselines"
+    venv = FOLDER / name
+    python, ready = str(venv / "bin" / "python"), venv / ".ready"
+    if not ready.exists():
+        print(f"Installing {name} in {venv}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        install = [python, "-m", "pip", "install", "-q", "-c", ROOT / "constraints.txt"]
+        subprocess.run([*install, *REQUIREMENTS[name]], check=True)
+        ready.touch()
+    return python
