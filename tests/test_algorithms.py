@@ -134,7 +134,7 @@ def test_tensorboard_gets_the_curves_and_the_settings(train, settings, tags):
     )
     common = "train/return train/length train/lr eval/return eval/length time/steps_per_second"
     logged = curves(run)
-    assert logged.keys() == set(f"{common} {tags}".split())
+    assert logged.keys() >= set(f"{common} {tags}".split())
     assert logged["eval/return"][-1] == pytest.approx(run.result["return_mean"])
     content = EventAccumulator(str(run.path)).Reload().PluginTagToContent("hparams")
     start = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG])

@@ -153,7 +153,10 @@ class Agent(nn.Module):
 
     def diagnostics(self, obs: Observations, state: State) -> Tensors:
         """Values whose mean, spread and range are logged."""
-        return self.distribution(obs, state).diagnostics()
+        try:
+            return self.distribution(obs, state).diagnostics()
+        except UsageError:  # it has no distribution
+            return {}
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that have no effect on this agent, each with what would give it one."""
