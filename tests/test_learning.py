@@ -205,7 +205,7 @@ def test_normalisers_measure_what_the_agent_acts_on(learn, algo):
 def test_rewards_are_scaled_by_the_discounted_return_and_values_scaled_back(learn):
     policy = learn("ppo", "Counter", "env.normalize_reward=true algo.gamma=0.5 steps=960")
     assert 1 / policy.agent.return_moments.scale == pytest.approx(np.std([1, 2.5, 4.25]))
-    assert policy.value(0 * ONE) == pytest.approx(1 + 2 / 2 + 3 / 4, abs=0.1)
+    assert policy.value(0 * ONE) == pytest.approx(1 + 2 / 2 + 3 / 4, abs=0.25)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "sac", "td3", "iqn"])

@@ -141,6 +141,14 @@ def test_td3_and_ddpg(algo, count, spread, delay):
     assert_weights(agent.target_critics, blend(targets, critics, 0.25))
 
 
+@pytest.mark.parametrize("squash", [True, False])
+def test_replay_gets_the_kind_of_action_that_the_critics_are_asked_about(squash):
+    agent = plan_for(f"algo=sac env=Pendulum {PLAIN} head.squash={squash}").agent
+    agent.warming_up.set(0)
+    _, stored, _ = agent.explore({"observation": torch.zeros(100, 1, 3)}, {})
+    assert (stored["action"].abs().max() <= 1) == squash
+
+
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
 @pytest.mark.parametrize("per_action", [False, True])
 def test_ppo_and_a2c(algo, per_action):
