@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rlcli.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from rlcli.api import LogEvent, Policy, Run, evaluate, load, resume, train
+    from rlcli.api import LogEvent, Policy, Run, evaluate, export, load, report, resume, train
 
 __all__ = [
     "LogEvent",
@@ -14,7 +14,9 @@ __all__ = [
     "RunError",
     "UsageError",
     "evaluate",
+    "export",
     "load",
+    "report",
     "resume",
     "train",
 ]

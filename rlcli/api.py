@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.commands import evaluate as evaluating
+from rlcli.commands import export as exporting
 from rlcli.commands import resume as resuming
 from rlcli.commands import train as training
 from rlcli.commands.load import load
+from rlcli.commands.report import report
 from rlcli.commands.run import Run
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import from_python, values_of
@@ -16,8 +18,9 @@ from rlcli.console import voice
 from rlcli.envs.maker import EnvFactory, name_of
 from rlcli.loop.trainer import Callback, LogEvent
 from rlcli.policy import Policy
+from rlcli.settings import parse
 
-__all__ = ["LogEvent", "Policy", "Run", "evaluate", "load", "resume", "train"]
+__all__ = ["LogEvent", "Policy", "Run", "evaluate", "export", "load", "report", "resume", "train"]
 
 Overrides = str | Iterable[str] | Mapping[str, Any]
 
@@ -31,7 +34,7 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train a new run. Settings come as keywords, as "key=value" strings, or as dicts of dotted keys.
+    """Train a new run. Settings come as keywords, "key=value" strings, or dicts of dotted keys.
 
     >>> train("algo.lr=1e-3", algo="sac", env="Pendulum", overrides={"algo.hidden": [64, 64]})
     """
@@ -71,6 +74,14 @@ def evaluate(
     options = evaluating.read_options(values_of(from_python(settings, *more, overrides)))
     factory = env if callable(env) else None if env else _factory_of(run)
     return evaluating.evaluate(Path(run), options, factory)
+
+
+def export(
+    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Write a policy as ONNX. It takes `rlcli export`'s settings and returns what --json prints."""
+    settings["out"] = None if out is None else os.fspath(out)
+    return exporting.export(Path(run), parse(exporting.ExportOptions, settings))
 
 
 def _factory_of(run: object) -> EnvFactory | None:

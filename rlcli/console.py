@@ -1,5 +1,6 @@
 """Notices for the person watching. They go to standard error, above any progress bar."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,8 +21,13 @@ def say(message: str) -> None:
 
 
 def wants_bar() -> bool:
-    """Whether a progress bar has a terminal to itself."""
-    return sys.stderr.isatty() and not _label.get() and not _quiet.get()
+    """Whether a progress bar has a terminal to itself. One of no size would show nothing of it."""
+    if _label.get() or _quiet.get() or not sys.stderr.isatty():
+        return False
+    try:
+        return all(os.get_terminal_size(sys.stderr.fileno()))
+    except OSError:
+        return False
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
+from msgspec import inspect as types
 
 from rlcli.errors import UsageError, suggestion
 
@@ -24,6 +25,16 @@ Widths = tuple[Count, ...]
 Auto = Literal["auto"]
 
 TARGET = "_target_"
+# What other trainers call some settings. Spelling alone would suggest the wrong ones.
+_ELSEWHERE_CALLED = {
+    "learning_rate": "lr",
+    "total_timesteps": "steps",
+    "n_envs": "num_envs",
+    "n_steps": "rollout_steps",
+    "net_arch": "hidden",
+    "learning_starts": "warmup_steps",
+    "ent_coef": "entropy_weight",
+}
 
 
 @typing.dataclass_transform(kw_only_default=True)
@@ -44,18 +55,24 @@ def parse(section: type[S], values: Any, prefix: str = "") -> S:
     if not isinstance(values, Mapping):
         raise UsageError(f"{prefix.rstrip('.')} must be a group of settings, not {values!r}.")
     fields = {field.name: field for field in dataclasses.fields(section)}
-    types = typing.get_type_hints(section, include_extras=True)
+    hints = typing.get_type_hints(section, include_extras=True)
     reject_unknown(values, fields, prefix)
     for name, field in fields.items():
         if field.default is dataclasses.MISSING and name not in values:
             raise UsageError(f"The setting {prefix}{name} is missing.")
-    return section(**{k: convert(v, types[k], f"{prefix}{k}") for k, v in values.items()})
+    return section(**{k: convert(v, hints[k], f"{prefix}{k}") for k, v in values.items()})
 
 
 def reject_unknown(keys: Collection[str], known: Collection[str], prefix: str) -> None:
     for key in keys:
         if key not in known:
-            hint = suggestion(f"{prefix}{key}", (f"{prefix}{name}" for name in known))
+            names = [f"{prefix}{name}" for name in known]
+            word = str(key).rpartition(".")[2]
+            words = word, _ELSEWHERE_CALLED.get(word)
+            if namesakes := [name for name in names if name.rpartition(".")[2] in words]:
+                hint = f" Did you mean {' or '.join(namesakes)}?"
+            else:
+                hint = suggestion(f"{prefix}{key}", names)
             raise UsageError(f"There is no setting {prefix}{key} in this configuration.{hint}")
 
 
@@ -64,16 +81,34 @@ def convert(value: Any, annotation: Any, key: str) -> Any:
         return parse(annotation, value, f"{key}.")
     try:
         return msgspec.convert(value, annotation, strict=False)
-    except msgspec.ValidationError as error:
-        reason = (
-            str(error).split(" - at ")[0].replace("`", "").replace("array", "a list like [1,2]")
-        )
-        if reason.startswith("Invalid enum"):
-            words = _literals(annotation)
-            reason = f"the words it takes are {', '.join(words)}.{suggestion(str(value), words)}"
-        else:
-            reason = f"{reason[0].lower()}{reason[1:]}."
-        raise UsageError(f"{key}={value} is not valid: {reason}") from None
+    except msgspec.ValidationError:
+        takes = _in_words(types.type_info(annotation))
+        hint = suggestion(str(value), _literals(annotation))
+        raise UsageError(f"{key}={value} is not valid: it takes {takes}.{hint}") from None
+
+
+def _in_words(kind: types.Type) -> str:
+    match kind:
+        case types.UnionType():
+            return ", or ".join(map(_in_words, kind.types))
+        case types.LiteralType():
+            return " or ".join(map(str, kind.values))
+        case types.IntType() | types.FloatType():
+            limits = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
+            stated = [f"{k} {v:,}" for k, v in limits.items() if v is not None and abs(v) < 1e15]
+            noun = "a whole number" if isinstance(kind, types.IntType) else "a number"
+            return f"{noun} ({', '.join(stated)})" if stated else noun
+        case types.ListType() | types.VarTupleType():
+            return f"a list like [a,b], each {_in_words(kind.item_type)}"
+        case types.TupleType():
+            return f"[{', '.join(map(_in_words, kind.item_types))}]"
+        case types.BoolType():
+            return "true or false"
+        case types.NoneType():
+            return "null"
+        case types.StrType():
+            return "text"
+    return "a group like {key:value}"
 
 
 def _literals(annotation: Any) -> list[str]:
@@ -150,6 +185,7 @@ class Recipe:
             name: list(p.default) if p.default == () else p.default
             for name, p in self._parameters.items()
             if name not in self.options
+            and p.kind is p.KEYWORD_ONLY  # the others are sizes, which are offered
             and (p.default in (None, ()) or type(p.default) in (bool, int, float, str))
         }
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
@@ -59,13 +60,22 @@ def _interrupt(signum: int, frame: FrameType | None) -> None:
     raise Interrupted(signum)
 
 
+def _is_in_run(folder: Path) -> bool:
+    """Libraries try optional imports, which a file in someone else's run must not answer."""
+    marks = "checkpoints/*/policy.json", "policy.safetensors"
+    return any(any(folder.glob(mark)) for mark in marks)
+
+
 def run() -> None:
     """The entry point of the process."""
+    argv = sys.argv[1:]
     signal.signal(signal.SIGTERM, _interrupt)
     # The user's modules are importable, but last, so that none can stand in for a library.
     here = os.getcwd()
-    sys.path[:] = [*(path for path in sys.path if path not in ("", here)), here]
+    sys.path[:] = [path for path in sys.path if path not in ("", here)]
+    if argv[:1] == ["train"] or not _is_in_run(Path(here)):
+        sys.path.append(here)
     gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
-    status = main(sys.argv[1:])
+    status = main(argv)
     gc.freeze()  # spares the collector a last walk over them
     sys.exit(status)

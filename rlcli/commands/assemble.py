@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from gymnasium.spaces import Box
@@ -40,8 +41,24 @@ def algorithm(config: Config) -> tuple[type[Agent], Any]:
     return kind, parse(kind.Settings, values, "algo.")
 
 
+def completed(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the settings that rlcli has gained since it was written.
+
+    A new setting has a default in its class, beside the one in YAML: the value that does what
+    earlier releases did. So a stored run keeps its meaning when the YAML's defaults move on.
+    """
+    config = parse(Config, stored)
+    _, settings = algorithm(config)
+    head, encoder = Recipe(config.head, "head"), Recipe(config.encoder, "encoder")
+    return asdict(config) | {
+        "algo": config.algo | {k: v for k, v in vars(settings).items() if k not in config.algo},
+        "head": config.head | (head.defaults() if head.is_ours else {}),
+        "encoder": config.encoder | (encoder.defaults() if encoder.is_ours else {}),
+    }
+
+
 def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
-    """The head's settings with `auto` settled, once it is known to serve the algorithm and the env."""
+    """The head's settings with `auto` settled, once it is known to serve algorithm and env."""
     kind, _ = algorithm(config)
     name, needed = config.algo["name"], _action_kind(spaces)
     fitting = _heads_for(kind, needed)
@@ -58,10 +75,11 @@ def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
         )
         settings[TARGET] = f"{package}.{fitting[0].__name__}"
     recipe = Recipe(settings, "head")
-    if not (isinstance(recipe.factory, type) and issubclass(recipe.factory, tuple(fitting))):
+    if not (isinstance(recipe.factory, type) and kind.takes_head(recipe.factory, needed)):
+        names = ", ".join(head.__name__.lower() for head in fitting)
         raise UsageError(
             f"head={getattr(recipe.factory, '__name__', '').lower()} cannot serve algo={name} on "
-            f"{spaces.action}. These can, and their subclasses: {', '.join(h.__name__.lower() for h in fitting)}."
+            f"{spaces.action}. These can, and their subclasses: {names}."
         )
     if kind.needs_bounds or (issubclass(recipe.factory, Squashed) and settings.get("squash", True)):
         _require_bounds(spaces, f"algo={name}" if kind.needs_bounds else "This head")
@@ -80,8 +98,9 @@ def _require_bounds(spaces: Spaces, who: str) -> None:
     for part in spaces.action_parts:
         if isinstance(part.space, Box) and not bounded(part.space).all():
             raise UsageError(
-                f"{who} needs finite action bounds, and {part.name} is {part.space}. Give the env's Box "
-                "the low and high that its actions really have, or use algo=ppo or a2c with head=gaussian."
+                f"{who} needs finite action bounds, and {part.name} is {part.space}. "
+                "Give the env's Box the low and high that its actions really have, "
+                "or use algo=ppo or a2c with head=gaussian."
             )
 
 

@@ -26,7 +26,7 @@ def load(
     device: str = "cpu",
     trust: bool = False,
 ) -> Policy:
-    """The policy in a checkpoint, or in a run's "latest" or "best" one or the one at a given step."""
+    """The policy in a checkpoint, or in a run's "latest", its "best" or the one at a step."""
     agent = load_agent(find_checkpoint(os.fspath(path), checkpoint), trust)
     return Policy(agent.to(choose_device(device, work=0)))
 

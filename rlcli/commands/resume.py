@@ -2,31 +2,42 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlcli.commands.assemble import algorithm
+from rlcli.commands.assemble import algorithm, completed
 from rlcli.commands.run import Run
-from rlcli.commands.setup import make_plan, set_up
+from rlcli.commands.setup import Setup, make_plan, set_up
 from rlcli.commands.train import reporting_failure, see_through, start_from_weights, store_config
 from rlcli.config import dotted
-from rlcli.config.stored import overridden
+from rlcli.config.stored import overridden, with_ids
 from rlcli.console import say
 from rlcli.envs.maker import FACTORY_PREFIX, EnvFactory
 from rlcli.errors import UsageError
 from rlcli.loop.saver import restore
 from rlcli.loop.trainer import Callback, Progress
 from rlcli.schema import Config
-from rlcli.settings import convert, parse
+from rlcli.settings import TARGET, convert, parse
 from rlcli.store import trust
 from rlcli.store.checkpoint import Checkpoint, DamagedError
-from rlcli.store.folder import RunFolder, writing
+from rlcli.store.folder import RESULT, RunFolder, writing
 from rlcli.store.shelf import Shelf, is_checkpoint
 
 # What may change besides the algorithm's own settings, as whole keys or as groups.
 _FREE = (
     *("steps", "device", "threads", "compile", "max_time", "target_return", "callbacks"),
-    *("eval", "checkpoint", "log", "env.info_keys", "head.loss_weight", "head.noise"),
+    *("eval", "checkpoint", "log", "env.info_keys", "env.restore"),
+    *("head.loss_weight", "head.noise"),
 )
+_WAYS_ON = {
+    "steps": "Pass a larger steps= to train it further.",
+    "target_return": "Pass a higher target_return=, or null, to train it further.",
+}
+
+
+class _Start(NamedTuple):
+    checkpoint: Checkpoint | None  # None before the run's first
+    with_replay: bool
+    damaged: list[Checkpoint]  # those that came after it
 
 
 def resume(
@@ -35,52 +46,46 @@ def resume(
     factory: EnvFactory | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
-    """`overrides` holds dotted settings."""
-    overrides = dotted.flatten(overrides)
+    """`overrides` holds dotted settings. Nothing in the folder changes until all have passed."""
+    overrides = with_ids(dotted.flatten(overrides))
     trusted = convert(overrides.pop("trust", False), bool, "trust")
+    wants_replay = convert(overrides.get("checkpoint.replay", True), bool, "checkpoint.replay")
     folder = RunFolder(_run_folder(path))
-    stored = folder.read_config()
+    folder.read_config()  # or else the lock would be left in a folder that is no run
     with folder.locked():
-        trust.require(stored, folder.path, trusted)
-        settings = _overridden(stored, overrides)
-        shelf, with_replay = (
-            Shelf(folder.path),
-            overrides.get("checkpoint.replay", True) is not False,
-        )
-        shelf.recover()
-        checkpoint, damaged = _newest_sound(shelf, with_replay)
-        if checkpoint:
-            _require_resumable(checkpoint, settings, "steps" in overrides)
-        result = folder.read_result()
-        is_as_it_ended = checkpoint and not damaged and settings == checkpoint.policy["config"]
-        if result and result["ended_by"] == "steps" and is_as_it_ended:
-            say(f"{folder.path} has finished. Pass a larger steps= to train it further.")
+        shelf = Shelf(folder.path)
+        with writing(folder.path):
+            shelf.recover()
+        start = _find_start(shelf, wants_replay)
+        stored = _opened(folder.read_config(), folder, trusted)
+        settings = changed(stored, overrides)
+        saved = stored
+        if start.checkpoint:
+            saved = _opened(start.checkpoint.policy["config"], folder, trusted)
+            _require_free(saved, settings)  # config.yaml may have been edited
+            _require_ahead(settings["steps"], saved["steps"], start.checkpoint.policy["step"])
+        changes, result = dotted.changes(saved, settings), folder.read_result()
+        way_on = _WAYS_ON.get(result.get("ended_by", "")) if result else None
+        if result and way_on and not changes and not start.damaged:
+            say(f"{folder.path} has finished. {way_on}")
             return Run(folder.path, stored, result, factory)
 
         plan = make_plan(settings, overrides, factory, callbacks)
-        with set_up(plan) as setup:
-            if checkpoint:
-                say(f"Resuming from step {checkpoint.policy['step']:,}.")
-                progress = Progress(
-                    **restore(setup.learner, checkpoint, plan.config.seed, with_replay)
-                )
-            else:
-                say("The run has no checkpoint yet, so it starts from the beginning.")
-                start_from_weights(plan)
-                setup.learner.collector.begin(plan.config.seed)
-                progress = Progress()
-            if plan.config.steps != stored["steps"] and plan.agent.follows_budget:
-                say(
-                    f"Schedules now run over {setup.learner.budget:,} steps, as if that had always been the budget."
-                )
+        with set_up(plan if start.checkpoint else start_from_weights(plan)) as setup:
+            progress = _go_to(start, setup)
+            _reopen(progress, changes, is_new_spell=bool(result) or "max_time" in overrides)
+            if "steps" in changes and start.checkpoint and plan.agent.follows_budget:
+                budget = setup.learner.budget
+                say(f"Schedules now run over {budget:,} steps, as if that had always been so.")
             with writing(folder.path):
-                for broken in damaged:
+                folder.note_resume(setup.learner.collector.steps, dotted.changes(stored, settings))
+                (folder.path / RESULT).unlink(missing_ok=True)
+                for broken in start.damaged:
                     shelf.set_aside(broken)
                 store_config(folder, setup)
             with reporting_failure(folder):
-                return Run(
-                    folder.path, setup.settled, see_through(setup, folder, progress), factory
-                )
+                result = see_through(setup, folder, progress)
+    return Run(folder.path, setup.settled, result, factory)
 
 
 def _run_folder(path: Path) -> Path:
@@ -90,23 +95,50 @@ def _run_folder(path: Path) -> Path:
     run_path = Checkpoint(path).run_path
     if path.resolve() not in [c.path for c in Shelf(run_path).newest_first()[:1]]:
         raise UsageError(
-            f"{path} is not the run's latest checkpoint, and resuming there would discard what came "
-            f"after. Resume {run_path}, or start a new run from it with rlcli train init_from={path}"
+            f"{path} is not its run's latest checkpoint, and resuming there would discard what "
+            f"came after. Resume the run's folder, or start a new run with init_from={path}"
         )
     return run_path
 
 
-def _overridden(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    overrides = {"env.id" if key == "env" else key: value for key, value in overrides.items()}
-    for group in {"algo", "head", "encoder"} & overrides.keys():
-        raise _refusal(group)
-    settings = overridden(stored, overrides)
-    _require_free(stored, settings)
+def _find_start(shelf: Shelf, wants_replay: bool) -> _Start:
+    """The newest sound checkpoint. Its replay buffer is used if that is sound, wanted or not."""
+    damaged: list[Checkpoint] = []
+    for checkpoint in shelf.newest_first():
+        for with_replay in (True,) if wants_replay else (True, False):
+            try:
+                checkpoint.verify(with_replay)
+            except DamagedError as error:
+                problem = str(error)
+            else:
+                return _Start(checkpoint, with_replay, damaged)
+        say(problem)
+        damaged.append(checkpoint)
+    if damaged:
+        raise UsageError(
+            f"Every checkpoint in {shelf.folder} is damaged. If only the replay buffer is, "
+            "checkpoint.replay=false resumes without it."
+        )
+    return _Start(None, False, [])
+
+
+def _opened(stored: dict[str, Any], folder: RunFolder, trusted: bool) -> dict[str, Any]:
+    trust.require(stored, folder.path, trusted)
+    return completed(stored)
+
+
+def changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A trusted config with `overrides` on top, provided that a resumed run can take them."""
+    for key in overrides:
+        if key.removesuffix(f".{TARGET}") in trust.NETWORK_KEYS:
+            raise _refusal(key)
+    settings = completed(overridden(stored, with_ids(overrides)))
+    _require_free(completed(stored), settings)
     return settings
 
 
 def _require_free(before: dict[str, Any], after: dict[str, Any]) -> None:
-    fixed = (*algorithm(parse(Config, after))[0].Settings.fixed, "name", "_target_")
+    fixed = (*algorithm(parse(Config, before))[0].Settings.fixed, "name", TARGET)
     for key in dotted.changes(before, after):
         group, _, rest = key.partition(".")
         is_free = (
@@ -123,29 +155,27 @@ def _refusal(key: str) -> UsageError:
     )
 
 
-def _newest_sound(shelf: Shelf, with_replay: bool) -> tuple[Checkpoint | None, list[Checkpoint]]:
-    """The checkpoint to resume from, and the damaged ones that came after it."""
-    damaged = []
-    for checkpoint in shelf.newest_first():
-        try:
-            checkpoint.verify(with_replay)
-        except DamagedError as error:
-            say(str(error))
-            damaged.append(checkpoint)
-        else:
-            return checkpoint, damaged
-    if damaged:
-        raise UsageError(
-            f"Every checkpoint in {shelf.folder} is damaged. If only the replay buffer is, "
-            "checkpoint.replay=false resumes without it."
-        )
-    return None, []
+def _require_ahead(steps: int, earlier_steps: int, step: int) -> None:
+    """A run may stand past its own `steps`, since those are rounded up."""
+    if steps < min(step, earlier_steps):
+        raise UsageError(f"steps={steps} is behind the run, which is at step {step:,}.")
 
 
-def _require_resumable(checkpoint: Checkpoint, settings: dict[str, Any], new_budget: bool) -> None:
-    _require_free(checkpoint.policy["config"], settings)  # config.yaml may have been edited
-    step = checkpoint.policy["step"]
-    if new_budget and parse(Config, settings).steps < min(
-        step, checkpoint.policy["config"]["steps"]
-    ):
-        raise UsageError(f"steps={settings['steps']} is behind the run, which is at step {step:,}.")
+def _go_to(start: _Start, setup: Setup) -> Progress:
+    seed = setup.plan.config.seed
+    if start.checkpoint is None:
+        say("The run has no checkpoint yet, so it starts from the beginning.")
+        setup.learner.collector.begin(seed)
+        return Progress()
+    say(f"Resuming from step {start.checkpoint.policy['step']:,}.")
+    return Progress(**restore(setup.learner, start.checkpoint, seed, start.with_replay))
+
+
+def _reopen(progress: Progress, changes: Mapping[str, Any], is_new_spell: bool) -> None:
+    """Take back the run's end, unless its cause still holds. A new spell has all of max_time."""
+    if is_new_spell or "max_time" in changes:
+        progress.spent_seconds = 0.0
+    if progress.ended_by == "target_return" and "target_return" not in changes:
+        say(f"The run has reached its target. {_WAYS_ON['target_return']}")
+    elif progress.ended_by not in ("max_time", "callback") or is_new_spell or changes:
+        progress.ended_by = None

@@ -1,9 +1,10 @@
 """Everything that a run needs, built and checked before anything is written."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -21,8 +22,10 @@ from rlcli.loop.learner import Learner
 from rlcli.loop.off_policy import OffPolicyLearner
 from rlcli.loop.on_policy import OnPolicyLearner
 from rlcli.loop.trainer import Callback
+from rlcli.loop.video import require_frames
 from rlcli.schema import Config, Importable
 from rlcli.settings import Recipe, locate, parse
+from rlcli.store import tree
 
 _WORK_OF_AN_IMAGE = 2_000_000  # multiply-adds, for the smallest CNN
 
@@ -54,7 +57,7 @@ def make_plan(
     factory: EnvFactory | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Plan:
-    """Raise UsageError for whatever is wrong with `settings`, of which the user set those `typed`."""
+    """Raise UsageError for whatever is wrong with `settings`. The user set the keys in `typed`."""
     config = parse(Config, settings)
     algorithm(config)
     named_callbacks = [_callback(spec) for spec in config.callbacks]
@@ -66,10 +69,16 @@ def make_plan(
     if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
         eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory)
         require_fit(spaces, eval_maker)
+        if config.eval.env.id:  # a short name would mean another version one day
+            full_name = replace(config.eval.env, id=eval_maker.name)
+            config = replace(config, eval=replace(config.eval, env=full_name))
+    if config.eval.video:
+        require_frames(eval_maker, "eval.video=true")
     config = replace(config, env=maker.settings, head=head_settings(config, spaces))
     with computing(torch.device("cpu"), threads=1):  # the same weights whatever trains them
         agent = build_agent(config, spaces)
     reject_idle(agent, typed)
+    _require_storable(agent)
     work = _work(agent, config.env.num_envs)
     device = choose_device(config.device, work)
     threads = choose_threads(work, device) if config.threads == "auto" else config.threads
@@ -103,13 +112,28 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         yield Setup(plan, settled, learner, backend)
 
 
+def _require_storable(agent: Agent) -> None:
+    """Now, rather than at the first checkpoint."""
+    try:
+        tree.dumps(agent.split_state()[0])
+    except tree.UnstorableError as error:
+        raise UsageError(
+            f"The networks cannot be saved: {str(error).lstrip('/')}. A checkpoint holds tensors "
+            "of NumPy's real types, numbers, strings, lists and dicts."
+        ) from None
+
+
 def _callback(spec: Importable) -> Callback:
     callback = locate(spec, "callbacks") if isinstance(spec, str) else Recipe(spec, "callbacks")()
     if isinstance(callback, type):
-        callback = callback()
-    if not callable(callback):
-        raise UsageError(f"callbacks holds {spec}, which cannot be called.")
-    return callback  # type: ignore[no-any-return]
+        callback = Recipe.of(spec, "callbacks")()
+    try:
+        inspect.signature(callback).bind("event")
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"callbacks holds {spec}, which cannot be called with one argument: {error}."
+        ) from None
+    return cast(Callback, callback)
 
 
 def _work(agent: Agent, num_envs: int) -> int:

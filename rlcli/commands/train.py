@@ -1,15 +1,16 @@
 """Training a new run, and seeing any run through to its end."""
 
-import errno
 import shlex
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlcli import store
 from rlcli.commands.run import Run
 from rlcli.commands.setup import Plan, Setup, make_plan, set_up
 from rlcli.config import dotted
@@ -18,6 +19,7 @@ from rlcli.config.overrides import written
 from rlcli.console import say
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError, UsageError
+from rlcli.loop.evaluation import apart
 from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Callback, Progress, Trainer
 from rlcli.spaces import Spaces
@@ -27,13 +29,14 @@ from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
 from rlcli.store.metrics import Metrics
 from rlcli.store.shelf import Shelf, find_checkpoint
 
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+# These change what weights mean without changing their shapes.
+_UNSEEN_IN_WEIGHTS = ("algo.activation", "head._target_", "head.output_activation", "head.squash")
 
 
 def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
     plan = check(job, factory, callbacks)
     config = plan.config
-    if config.preset:
+    if config.preset and "config_from" not in job.typed:
         changes = " ".join(f"{key}={written(value)}" for key, value in job.preset_changes.items())
         say(f"Preset {config.preset} (preset=none leaves it out): {changes}")
     with set_up(plan) as setup:
@@ -48,34 +51,40 @@ def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callb
                 folder.write_origin()
             with reporting_failure(folder):
                 setup.learner.collector.begin(config.seed)
-                return Run(
-                    folder.path, setup.settled, see_through(setup, folder, Progress()), factory
-                )
+                result = see_through(setup, folder, Progress())
+    return Run(folder.path, setup.settled, result, factory)
 
 
 def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Plan:
     """All the checks of a new run that need no folder and no training envs."""
     if out := job.config["out"]:
         RunFolder(Path(out).expanduser()).require_unused()
-    plan = make_plan(job.config, job.typed, factory, callbacks)
-    start_from_weights(plan)
-    return plan
+    return start_from_weights(make_plan(job.config, job.typed, factory, callbacks))
 
 
-def start_from_weights(plan: Plan) -> None:
-    """Only tensors are read, so the other run needs no trust."""
-    if source := plan.config.init_from:
-        weights = find_checkpoint(source).policy["weights"]
-        try:
-            plan.agent.load_policy(weights)
-        except UsageError as error:
-            raise UsageError(
-                f"init_from={source}: {error} Give this run the same networks."
-            ) from None
+def start_from_weights(plan: Plan) -> Plan:
+    """Nothing that the other run names is imported, so it needs no trust."""
+    if not (source := plan.config.init_from):
+        return plan
+    try:
+        checkpoint = find_checkpoint(source)
+        theirs = dotted.flatten(checkpoint.policy["config"])
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error}") from None
+    try:
+        plan.agent.load_policy(checkpoint.policy["weights"])
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error} Give this run the same networks.") from None
+    ours = dotted.flatten(asdict(plan.config))
+    for key in _UNSEEN_IN_WEIGHTS:
+        if key in ours and key in theirs and str(ours[key]).lower() != str(theirs[key]).lower():
+            say(f"init_from was trained with {key}={theirs[key]}, and this run has {ours[key]}.")
+    # The very checkpoint, since a run's latest moves on.
+    return replace(plan, config=replace(plan.config, init_from=str(checkpoint.path.absolute())))
 
 
 def store_config(folder: RunFolder, setup: Setup) -> None:
-    trust.remember(setup.settled)
+    trust.remember(setup.settled, folder.path)
     folder.write_config(setup.settled)
 
 
@@ -91,17 +100,20 @@ def reporting_failure(folder: RunFolder) -> Iterator[None]:
     except Exception as error:
         with suppress(OSError):
             replace_file(folder.path / FAILURE, traceback.format_exc().encode(errors="replace"))
-        if isinstance(error, OSError) and error.errno in _DISK_ERRORS and _is_ours(error, folder):
+        if isinstance(error, OSError) and _is_from_store(error):
             raise RunError(
                 f"Cannot write to {folder.path}: {error.strerror}. Earlier checkpoints are sound. "
                 f"Once that is fixed, continue with: {resume}"
             ) from error
+        if Shelf(folder.path).newest_first():
+            say(f"The run has failed. To continue from its last checkpoint: {resume}")
         raise
 
 
-def _is_ours(error: OSError, folder: RunFolder) -> bool:
-    """Whether the file at fault is the run's, rather than one that the env opened."""
-    return error.filename is None or Path(str(error.filename)).is_relative_to(folder.path)
+def _is_from_store(error: OSError) -> bool:
+    """Whether the file at fault is the run's, and not the env's. A failed write names no file."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__package__") == store.__name__ for frame in frames)
 
 
 def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str, Any]:
@@ -112,15 +124,17 @@ def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str
         f"({plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}) in {folder.path}"
     )
     _report_inputs(plan.agent.blueprint.spaces)
-    for name in RESULT, FAILURE:
-        (folder.path / name).unlink(missing_ok=True)
+    if not learner.planned_updates:
+        say("Nothing will be learned, since the run ends before its first update. Raise steps.")
+    home = folder.path.absolute()  # an env may change the working folder
+    (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
-        setup.backend.accelerate()
-    steps = learner.collector.steps
-    with closing(Metrics(folder.path, steps, progress.log_sizes)) as metrics:
+        with apart(plan.agent):
+            setup.backend.accelerate()
+    with closing(Metrics(home, learner.collector.steps, progress.log_sizes)) as metrics:
         if not progress.log_sizes:
             metrics.hyperparameters(dotted.flatten(settled))
-        saver = Saver(learner, settled, Shelf(folder.path))
+        saver = Saver(learner, settled, Shelf(home))
         trainer = Trainer(
             plan.config, learner, progress, metrics, saver, plan.eval_maker, plan.callbacks
         )
@@ -130,14 +144,14 @@ def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str
         "updates": learner.updates,
         "train_seconds": progress.train_seconds,
         "backend": setup.backend.name,
-        "ended_by": trainer.ended_by,
+        "ended_by": progress.ended_by,
         "return_mean": evaluation.return_mean,
         "return_std": float(np.std(evaluation.returns)),
         "eval_episodes": len(evaluation.episodes),
         "eval_cut_short": evaluation.cut_short,
         "info": evaluation.info,
     }
-    write_json(folder.path / RESULT, result)
+    write_json(home / RESULT, result)
     return result
 
 

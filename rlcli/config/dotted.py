@@ -1,6 +1,7 @@
 """Nested settings, seen through dotted keys."""
 
 import copy
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,12 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, An
     """The dotted keys that differ, with their values in `after`."""
     old, new = flatten(before), flatten(after)
     gone = {key: None for key, value in old.items() if key not in new and value != {}}
-    return {key: value for key, value in new.items() if old.get(key, {}) != value} | gone
+    return {key: value for key, value in new.items() if _differ(old.get(key, {}), value)} | gone
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """As JSON would see it: NaN equals NaN, and a tuple equals a list."""
+    return bool(old != new) and json.dumps(old, default=repr) != json.dumps(new, default=repr)
 
 
 def updated(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _TEXT_KEYS = ("out", "name", "init_from", "config_from")
 
 def parse_override(text: str) -> Override:
     key, equals, value = text.partition("=")
-    if not equals and not text.startswith("~"):
+    if not key or not (equals or text.startswith("~")):
         raise UsageError(
             f"{text} is not a setting. Write it as key=value, with no space around the =."
         )
@@ -38,14 +38,19 @@ def parse_override(text: str) -> Override:
 def single(override: Override) -> Override:
     if override.is_sweep_override():
         raise UsageError(
-            f"{override.input_line} lists several values. Write a list as [a,b], or sweep with rlcli train -m."
+            f"{override.input_line} lists several values. "
+            "Write a list as [a,b], or sweep with rlcli train -m."
         )
     return override
 
 
 def values_of(texts: Iterable[str]) -> dict[str, Any]:
     """Overrides as dotted keys and plain values."""
-    return {o.key_or_group: o.value() for o in (single(parse_override(text)) for text in texts)}
+    overrides = [single(parse_override(text)) for text in texts]
+    for override in overrides:
+        if override.is_delete():
+            raise UsageError(f"{override.input_line}: a setting cannot be removed here, only set.")
+    return {override.key_or_group: override.value() for override in overrides}
 
 
 def quoted(text: str) -> str:
@@ -59,9 +64,7 @@ def written(value: Any) -> str:
             return {None: "null", True: "true", False: "false"}[value]
         case int() | float():
             return str(value)
-        case str() if re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII) and not _is_keyword(
-            value
-        ):
+        case str() if _is_bare_word(value):
             return value
         case str() | os.PathLike():
             return quoted(os.fspath(value))
@@ -78,8 +81,9 @@ def written(value: Any) -> str:
     )
 
 
-def _is_keyword(text: str) -> bool:
-    return text.casefold() in ("null", "true", "false", "inf", "nan")
+def _is_bare_word(text: str) -> bool:
+    is_keyword = text.casefold() in ("null", "true", "false", "inf", "nan")
+    return bool(re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII)) and not is_keyword
 
 
 def from_python(*groups: str | Iterable[str] | Mapping[str, Any]) -> list[str]:

@@ -1,30 +1,45 @@
 """Changing a run's stored config. It is data: Hydra never sees it, so nothing is interpolated."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from rlcli.config import dotted
-from rlcli.config.overrides import OPEN_KEYS
 from rlcli.errors import UsageError
+from rlcli.schema import Config
 from rlcli.settings import convert, reject_unknown
 
 
+def with_ids(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell out env=NAME and eval.env=NAME."""
+    return {
+        f"{key}.id" if key in ("env", "eval.env") and isinstance(value, str) else key: value
+        for key, value in values.items()
+    }
+
+
 def overridden(stored: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    closed = [key for key in dotted.flatten(values) if not OPEN_KEYS.fullmatch(key)]
-    reject_unknown(closed, dotted.flatten(stored), "")
+    """Keys within a group are left for it to check, since it may be newer than `stored`."""
+    groups = [field.name for field in fields(Config)]
+    strays = [key for key in dotted.flatten(values) if key.split(".")[0] not in groups]
+    reject_unknown(strays, dotted.flatten(stored), "")
     return dotted.updated(stored, values)
 
 
 def again(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the run at `config_from`, for a new run, with the other `values` on top."""
     from rlcli.store import trust
-    from rlcli.store.folder import RunFolder
+    from rlcli.store.folder import CONFIG, RunFolder
+    from rlcli.store.shelf import find_checkpoint, is_checkpoint
 
-    values = {"env.id" if key == "env" else key: value for key, value in values.items()}
+    values = with_ids(values)
     path = Path(str(values.pop("config_from"))).expanduser()
     for group in {"algo", "head", "encoder", "preset"} & values.keys():
         raise UsageError(f"{group}= cannot go with config_from=, which brings that run's own.")
-    stored = RunFolder(path).read_config()
+    if is_checkpoint(path):
+        stored = find_checkpoint(path).policy["config"]
+    else:
+        stored = RunFolder(path.parent if path.name == CONFIG else path).read_config()
     trust.require(stored, path, convert(values.get("trust", False), bool, "trust"))
     return overridden(stored | {"out": None, "name": None}, values)

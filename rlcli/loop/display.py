@@ -8,6 +8,8 @@ from tqdm import tqdm
 from rlcli.console import say, wants_bar
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
+# Without the elapsed time, so that both returns fit 80 columns.
+_BAR = "{percentage:3.0f}%|{bar}| {n:,} [{remaining} left, {rate_noinv_fmt}{postfix}]"
 
 
 class Display:
@@ -16,14 +18,20 @@ class Display:
         self._bar = None
         if wants_bar():
             self._bar = tqdm(
-                total=budget, initial=steps, unit=" steps", mininterval=0, dynamic_ncols=True
+                total=budget,
+                initial=steps,
+                unit=" steps",
+                mininterval=0,
+                miniters=0,
+                dynamic_ncols=True,
+                bar_format=_BAR,
             )
         self._interval = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
         self.due = self._time + self._interval
 
-    def show(self, steps: int, recent_return: float | None) -> None:
-        now = time.monotonic()
-        note = "" if recent_return is None else f"return {recent_return:,.1f}"
+    def show(self, steps: int, recent_return: float | None, eval_return: float | None) -> None:
+        now, returns = time.monotonic(), {"return": recent_return, "eval": eval_return}
+        note = ", ".join(f"{name} {x:,.1f}" for name, x in returns.items() if x is not None)
         if self._bar is not None:
             with suppress(OSError):
                 self._bar.set_postfix_str(note, refresh=False)

@@ -8,30 +8,54 @@ import torch
 from rlcli import seeding
 from rlcli.console import say
 from rlcli.engine.device import generator_states, set_generator_states
-from rlcli.loop.collector import diverged
+from rlcli.errors import UsageError
+from rlcli.loop.collector import Collector, diverged
+from rlcli.loop.evaluation import apart
 from rlcli.loop.learner import Learner
+from rlcli.schema import CheckpointSettings
+from rlcli.spaces import Spaces
 from rlcli.store import tree
 from rlcli.store.checkpoint import Checkpoint, DamagedError
 from rlcli.store.shelf import BEST, Shelf
+
+_YARDSTICK = ("env", "deterministic", "max_steps")  # if one changes, earlier scores do not compare
 
 
 class Saver:
     def __init__(self, learner: Learner, config: dict[str, Any], shelf: Shelf) -> None:
         self._learner, self._config, self._shelf = learner, config, shelf
         self._collector, self._agent = learner.collector, learner.collector.agent
-        self._can_store_envs = True
+        self._could_store_envs = True
+        # A user's module may hold infinities on purpose, as attention masks do.
+        self._meant = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
         self._best_return = -float("inf")
         with suppress(DamagedError):
-            self._best_return = Checkpoint(shelf.folder / BEST).policy["eval_return"]
+            best = Checkpoint(shelf.folder / BEST).policy
+            if all(best["config"]["eval"][key] == config["eval"][key] for key in _YARDSTICK):
+                self._best_return = best["eval_return"]
 
     def require_finite(self) -> None:
-        for name, value in self._agent.state_dict().items():
-            if isinstance(value, torch.Tensor) and not torch.isfinite(value).all():
+        """Weights can be finite and yet so large that what they compute is not."""
+        for name in self._not_finite():
+            if name not in self._meant:
+                raise diverged(self._collector.steps, name)
+        inputs = self._collector.inputs()
+        with apart(self._agent), torch.no_grad():
+            outputs = {"an action": self._agent.act(*inputs, True)[0]}
+            with suppress(UsageError):  # it has no critic
+                outputs["a value"] = self._agent.value(*inputs)
+        for name, output in outputs.items():
+            if not output.isfinite().all():
                 raise diverged(self._collector.steps, name)
 
-    def save(self, progress: dict[str, Any], keep: int, with_replay: bool) -> None:
+    def _not_finite(self) -> list[str]:
+        state = self._agent.state_dict().items()
+        return [k for k, v in state if isinstance(v, torch.Tensor) and not v.isfinite().all()]
+
+    def save(self, progress: dict[str, Any], settings: CheckpointSettings) -> None:
         """`progress` is the trainer's own state."""
         self.require_finite()
+        with_replay = settings.replay
         training = {
             "agent": self._agent.split_state()[1],
             "learner": self._learner.state_dict(with_replay),
@@ -46,7 +70,7 @@ class Saver:
         segments = self._learner.write_replay(self._shelf.replay_folder) if with_replay else []
         parts = {"policy": self._policy(None), "training": training}
         self._shelf.add(str(self._collector.steps), parts, segments)
-        self._shelf.prune(keep)
+        self._shelf.prune(settings.keep)
 
     def save_if_best(self, eval_return: float) -> None:
         if eval_return > self._best_return:
@@ -63,14 +87,16 @@ class Saver:
         }
 
     def _env_state(self) -> dict[str, Any] | None:
-        state = self._collector.envs.state_dict() if self._can_store_envs else None
         try:
+            state = self._collector.envs.state_dict()
             tree.dumps(state)
-        except tree.UnstorableError as error:  # no reason to lose the rest of the checkpoint
-            say(
-                f"The env's state cannot be stored ({error}), so a resume will start fresh episodes."
-            )
-            self._can_store_envs = False
+        except Exception as error:  # the user's code, and no reason to lose the whole checkpoint
+            if self._could_store_envs:
+                say(
+                    f"The env's state cannot be stored ({type(error).__name__}: {error}), "
+                    "so a resume will start fresh episodes."
+                )
+            self._could_store_envs = False
             return None
         return state
 
@@ -80,15 +106,34 @@ def restore(
 ) -> dict[str, Any]:
     """Bring training back to `checkpoint`, and return the trainer's own state."""
     training, collector = checkpoint.training, learner.collector
-    collector.agent.load_state_dict(checkpoint.policy["weights"] | training["agent"])
+    _require_same_spaces(collector, checkpoint)
+    try:
+        collector.agent.load_state_dict(checkpoint.policy["weights"] | training["agent"])
+    except RuntimeError as error:
+        raise UsageError(
+            f"{checkpoint.path} does not fit the networks as their code now builds them. "
+            + " ".join(str(error).split()[:60])
+        ) from None
     collector.load_state_dict(training["collector"])
     learner.load(training["learner"], checkpoint, with_replay)
     if training["envs"] is None or not collector.envs.load_state_dict(training["envs"]):
-        say(
-            f"{collector.settings.id} cannot be restored, so the run continues from fresh episodes."
-        )
+        name = collector.settings.id
+        say(f"{name} cannot be restored, so the run continues from fresh episodes.")
         learner.on_begin()
         collector.begin(seed)
     set_generator_states(collector.device, training["generators"]["torch"])
     seeding.set_global_states(training["generators"])
     return dict(training["progress"])
+
+
+def _require_same_spaces(collector: Collector, checkpoint: Checkpoint) -> None:
+    """Even other bounds would change what the weights and the stored actions mean."""
+    then, now = Spaces.from_data(checkpoint.policy["spaces"]), collector.agent.blueprint.spaces
+    if tree.dumps(then.to_data()) != tree.dumps(now.to_data()):
+        was, has = (
+            f"{s.observation} and {'masked ' * s.masked}actions {s.action}" for s in (then, now)
+        )
+        raise UsageError(
+            f"{collector.settings.id} has changed since {checkpoint.path} was saved. "
+            f"It had observations {was}; now it has {has}."
+        )

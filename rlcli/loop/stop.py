@@ -35,6 +35,7 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """A signal that comes too late to be honoured in the block is raised after it."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         # Under nohup, a hang-up is ignored and must stay so.
         wanted = [n for n in SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
@@ -43,4 +44,6 @@ class StopRequest:
             yield
         finally:
             for number, handler in previous.items():
-                signal.signal(number, handler)
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.signum:
+            raise Interrupted(self.signum)

@@ -2,9 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -12,13 +14,14 @@ from rlcli.console import say
 from rlcli.engine.device import generator_states, set_generator_states
 from rlcli.engine.optimizer import Optimizer
 from rlcli.envs.maker import EnvMaker
-from rlcli.errors import Interrupted
+from rlcli.errors import RunError
 from rlcli.loop.display import Display
 from rlcli.loop.episodes import Episode, summarize
 from rlcli.loop.evaluation import Evaluation, apart, evaluate
 from rlcli.loop.learner import Learner
 from rlcli.loop.saver import Saver
 from rlcli.loop.stop import SafeToStop, StopRequest
+from rlcli.loop.video import clip_summary
 from rlcli.policy import Policy
 from rlcli.schema import Config
 from rlcli.store.metrics import Metrics
@@ -50,6 +53,8 @@ class Progress:
     train_seconds: float = 0.0
     logged_seconds: float = 0.0
     log_sizes: dict[str, int] = field(default_factory=dict)
+    spent_seconds: float = 0.0  # of max_time, which counts evaluation too
+    ended_by: str | None = None  # kept, so that a stop in the final evaluation cannot undo the end
 
 
 class Trainer:
@@ -64,19 +69,15 @@ class Trainer:
         callbacks: Sequence[Callback],
     ) -> None:
         self.config, self.learner, self.progress = config, learner, progress
-        self.metrics, self.saver, self.eval_maker, self.callbacks = (
-            metrics,
-            saver,
-            eval_maker,
-            callbacks,
-        )
+        self.metrics, self.saver = metrics, saver
+        self.eval_maker, self.callbacks = eval_maker, callbacks
         self.collector, self.agent = learner.collector, learner.collector.agent
-        self.ended_by: str | None = None
         self._stop = StopRequest()
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation: Evaluation | None = None  # of the present weights, if there is one
         self._saved_at = self.collector.steps
-        self._started = self._clock = self._saved_time = time.monotonic()
+        self._clock = self._saved_time = time.monotonic()
+        self._started = self._clock - progress.spent_seconds
 
     def run(self) -> Evaluation:
         """Train to the end and return the final evaluation. On a signal, save and raise."""
@@ -84,13 +85,13 @@ class Trainer:
         with self._stop.listening():
             try:
                 self._loop(display)
-                display.show(self.collector.steps, self._recent_return())
-                return self._finish()
+                self._show(display)
+                evaluation = self._finish()
             except SafeToStop:
                 self._save()
-                raise Interrupted(self._stop.signum) from None
             finally:
                 display.close()
+        return evaluation
 
     def _loop(self, display: Display) -> None:
         collector, learner, stop = self.collector, self.learner, self._stop
@@ -103,7 +104,7 @@ class Trainer:
             if (now := time.monotonic()) >= next_tick:
                 self._watch_clock(now, display)
                 next_tick = now + _TICK_SECONDS
-            if self.ended_by:
+            if self.progress.ended_by:
                 return
             collector.step(learner)
 
@@ -115,23 +116,21 @@ class Trainer:
         if steps >= _next(progress.evaluated_at, config.eval.every):
             score = self._evaluate().return_mean
             if config.target_return is not None and score >= config.target_return:
-                self.ended_by = "target_return"
+                progress.ended_by = "target_return"
         if steps >= self.learner.budget:
-            self.ended_by = "steps"
+            progress.ended_by = "steps"
         elif steps >= _next(self._saved_at, config.checkpoint.every):
             self._save()
         intervals = config.log.every, config.eval.every, config.checkpoint.every
         return int(min(self.learner.budget, *(_next(steps, every) for every in intervals)))
 
     def _watch_clock(self, now: float, display: Display) -> None:
+        max_time, checkpoint = self.config.max_time, self.config.checkpoint
         if now >= display.due:
-            display.show(self.collector.steps, self._recent_return())
-        if self.config.max_time and now >= self._started + self.config.max_time:
-            self.ended_by = self.ended_by or "max_time"
-        elif (
-            self.config.checkpoint.every
-            and now >= self._saved_time + 60 * self.config.checkpoint.minutes
-        ):
+            self._show(display)
+        if max_time and now >= self._started + max_time:
+            self.progress.ended_by = self.progress.ended_by or "max_time"
+        elif checkpoint.every and now >= self._saved_time + 60 * checkpoint.minutes:
             self._save()
 
     def _finish(self) -> Evaluation:
@@ -150,22 +149,26 @@ class Trainer:
         optimizer = next(m for m in self.agent.children() if isinstance(m, Optimizer))
         rate = (steps - progress.logged_at) / max(seconds - progress.logged_seconds, 1e-9)
         values = summarize(episodes, "train/") | self.learner.take_metrics() | self._diagnostics()
-        values |= {"train/lr": optimizer.lr.current, "time/steps_per_second": rate}
-        for callback in self.callbacks:
-            with apart(self.agent):
-                own = callback(
-                    LogEvent(steps, dict(values), episodes, Policy(self.agent), self._end)
-                )
-            values |= {name: float(value) for name, value in (own or {}).items()}
-        self.metrics.scalars(steps, seconds, values)
+        values |= {"train/lr": optimizer.lr.current, "train/updates": self.learner.updates}
+        values["time/steps_per_second"] = rate
         progress.logged_at, progress.logged_seconds = steps, seconds
+        try:
+            for callback in self.callbacks:
+                event = LogEvent(steps, dict(values), episodes, Policy(self.agent), self._end)
+                with apart(self.agent):
+                    values |= _own_metrics(callback(event))
+        except Exception:  # training's state is whole, so a callback's failure need lose no steps
+            self.metrics.scalars(steps, seconds, values)
+            self._save()
+            raise
+        self.metrics.scalars(steps, seconds, values)
 
     def _end(self) -> None:
-        self.ended_by = "callback"
+        self.progress.ended_by = "callback"
 
     def _diagnostics(self) -> dict[str, float]:
         device = self.collector.device
-        generators = generator_states(device)
+        generators = generator_states(device)  # so that log.every cannot change training
         with torch.no_grad():
             tensors = self.agent.diagnostics(*self.learner.recent_inputs())
         set_generator_states(device, generators)
@@ -180,32 +183,33 @@ class Trainer:
     def _evaluate(self, record: bool = True) -> Evaluation:
         self.saver.require_finite()
         steps, seconds = self.collector.steps, self._seconds()
+        players = self.agent, self.eval_maker, self.config.eval, self.config.seed
         try:
-            evaluation = evaluate(
-                self.agent,
-                self.eval_maker,
-                self.config.eval,
-                self.config.seed,
-                lambda _: self._stop.honour(),
-            )
-        finally:
-            self._clock = time.monotonic()  # evaluation is not training time
+            with self._off_the_clock():
+                evaluation = evaluate(*players, lambda _: self._stop.honour())
+                is_filmed = record and self.config.eval.video
+                clip = clip_summary(*players, self._stop.honour) if is_filmed else None
+        except Exception:  # as with a callback
+            self._save()
+            raise
+        if clip is not None:
+            self.metrics.summary(steps, clip)
         if record:
             self.metrics.scalars(steps, seconds, summarize(evaluation.episodes, "eval/"))
             self.saver.save_if_best(evaluation.return_mean)
         if evaluation.caveat and self._evaluation is None:
             say(
-                f"Evaluation: {evaluation.caveat} Set eval.max_steps or env.max_episode_steps to change that."
+                f"Evaluation: {evaluation.caveat} "
+                "Set eval.max_steps or env.max_episode_steps to change that."
             )
         self._evaluation, self.progress.evaluated_at = evaluation, steps
         return evaluation
 
     def _save(self) -> None:
         self._seconds()
+        self.progress.spent_seconds = time.monotonic() - self._started
         self.progress.log_sizes = self.metrics.sizes()
-        self.saver.save(
-            asdict(self.progress), self.config.checkpoint.keep, self.config.checkpoint.replay
-        )
+        self.saver.save(asdict(self.progress), self.config.checkpoint)
         self._saved_at, self._saved_time = self.collector.steps, time.monotonic()
 
     def _seconds(self) -> float:
@@ -215,10 +219,31 @@ class Trainer:
         self._clock = now
         return self.progress.train_seconds
 
-    def _recent_return(self) -> float | None:
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """The block's time is not training time."""
+        try:
+            yield
+        finally:
+            self._clock = time.monotonic()
+
+    def _show(self, display: Display) -> None:
         unlogged = [episode.total_reward for episode in self.collector.episodes]
         returns = [*self._recent, *unlogged][-_RECENT_EPISODES:]
-        return fmean(returns) if returns else None
+        evaluated = self._evaluation.return_mean if self._evaluation else None
+        display.show(self.collector.steps, fmean(returns) if returns else None, evaluated)
+
+
+def _own_metrics(returned: Any) -> dict[str, float]:
+    try:
+        metrics = {str(name): float(value) for name, value in (returned or {}).items()}
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        raise RunError(
+            f"A callback must return None or a dict of numbers, not {returned!r}."
+        ) from None
+    for name in metrics.keys() & {"step", "seconds"}:
+        raise RunError(f'A callback returned "{name}", which the log has already. Rename it.')
+    return metrics
 
 
 def _next(step: int, every: int) -> float:

@@ -16,6 +16,7 @@ from rlcli.store.files import replace_file, sync_folder, write_synced
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_POLICY_FIELDS = {"step": int, "config": dict, "spaces": dict, "weights": dict}
 
 
 class DamagedError(UsageError):
@@ -61,20 +62,21 @@ def _file_names(part: str) -> tuple[str, str]:
 
 
 class Checkpoint:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, run_path: Path | None = None) -> None:
         self.path = path
-        self.run_path = path.resolve().parents[1]
+        self.run_path = run_path or path.resolve().parent.parent
 
     @cached_property
     def _manifest(self) -> tuple[dict[str, int], list[Segment]]:
         path = self.path / MANIFEST
+        content = _read(path)
         try:
-            manifest = json.loads(path.read_bytes())
+            manifest = json.loads(content)
             is_newer = manifest["format"] > FORMAT
             if not is_newer:
                 return dict(manifest["crc32"]), [Segment(*map(int, s)) for s in manifest["replay"]]
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise DamagedError(path, "is missing or unreadable") from error
+        except (ValueError, LookupError, TypeError) as error:
+            raise DamagedError(path, "cannot be decoded") from error
         raise UsageError(
             f"{self.path} has checkpoint format {manifest['format']}, from a newer rlcli; "
             f"this one reads formats up to {FORMAT}. Upgrade rlcli."
@@ -83,7 +85,11 @@ class Checkpoint:
     @cached_property
     def policy(self) -> dict[str, Any]:
         """The step, config, spaces and weights: all that acting needs."""
-        return self._part("policy")
+        policy = self._part("policy")
+        for name, kind in _POLICY_FIELDS.items():
+            if not isinstance(policy.get(name), kind):
+                raise DamagedError(self.path / "policy.json", f"holds no {name}")
+        return policy
 
     @cached_property
     def training(self) -> dict[str, Any]:
@@ -104,21 +110,30 @@ class Checkpoint:
             self._segment_bytes(segment)
 
     def _segment_bytes(self, segment: Segment) -> bytes:
-        return _read(self.run_path / "replay" / segment.file_name, segment.checksum)
+        return _checked(self.run_path / "replay" / segment.file_name, segment.checksum)
 
     def _part(self, part: str) -> dict[str, Any]:
         checksums = self._manifest[0]
-        contents = [_read(self.path / name, checksums.get(name)) for name in _file_names(part)]
+        contents = [_checked(self.path / name, checksums.get(name)) for name in _file_names(part)]
         try:
             return dict(tree.loads(*contents))
         except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
             raise DamagedError(self.path / f"{part}.json", "cannot be decoded") from error
 
 
-def _read(path: Path, checksum: int | None) -> bytes:
-    if not path.is_file():
-        raise DamagedError(path, "is missing")
-    content = path.read_bytes()
+def _read(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise DamagedError(path, "is missing")
+        return path.read_bytes()
+    except PermissionError as error:  # not damage, so no reason to fall back to an older one
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except OSError as error:
+        raise DamagedError(path, f"cannot be read ({error.strerror})") from error
+
+
+def _checked(path: Path, checksum: int | None) -> bytes:
+    content = _read(path)
     if zlib.crc32(content) != checksum:
         raise DamagedError(path, "does not match its checksum")
     return content

@@ -25,6 +25,14 @@ _OWN_NAMES = (CONFIG, ORIGIN, RESULT, METRICS, "checkpoints", "replay")
 _PACKAGES = ("rlcli", "torch", "gymnasium", "numpy", "hydra-core", "mujoco", "ale-py", "box2d")
 
 
+class _ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads only what JSON has too: a checkpoint holds the same config, and trust judges it."""
+
+
+for _tag in "set", "binary", "timestamp", "omap", "pairs":
+    _ConfigLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ConfigLoader.construct_undefined)
+
+
 def new_folder(label: str, dated: bool = True) -> Path:
     """Make a folder under outputs/ that no other process has made."""
     stem = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:100] or "run"
@@ -81,10 +89,12 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         """As plain data: nothing in it is interpolated."""
         path = self.path / CONFIG
-        if not path.is_file():
-            raise UsageError(f"{self.path} is not a run folder: it has no {CONFIG}.")
         try:
-            config = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            if not path.is_file():
+                raise UsageError(f"{self.path} is not a run folder: it has no {CONFIG}.")
+            config = yaml.load(path.read_bytes(), _ConfigLoader)
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
         except yaml.YAMLError as error:
             raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(config, dict):
@@ -96,22 +106,33 @@ class RunFolder:
         replace_file(self.path / CONFIG, text.encode())
 
     def write_origin(self) -> None:
-        origin = {
-            "command": sys.argv,
-            "started": datetime.now().astimezone().isoformat(timespec="seconds"),
-            "launch_folder": str(Path.cwd()),
-            "git": _git_state(),
-            "python": platform.python_version(),
-            "packages": _versions(),
-        }
-        write_json(self.path / ORIGIN, origin)
+        write_json(self.path / ORIGIN, _launch() | {"git": _git_state()})
+
+    def note_resume(self, step: int, changes: dict[str, Any]) -> None:
+        """Add to the origin, so that it tells which settings and versions trained which steps."""
+        origin = self._read_json(ORIGIN) or {}
+        resumes = [*origin.get("resumes", []), _launch() | {"step": step, "changes": changes}]
+        write_json(self.path / ORIGIN, origin | {"resumes": resumes})
 
     def read_result(self) -> dict[str, Any] | None:
         """None unless the run has finished."""
+        return self._read_json(RESULT)
+
+    def _read_json(self, name: str) -> dict[str, Any] | None:
         try:
-            return dict(json.loads((self.path / RESULT).read_bytes()))
-        except (FileNotFoundError, ValueError):
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
             return None
+
+
+def _launch() -> dict[str, Any]:
+    return {
+        "command": sys.argv,
+        "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "launch_folder": str(Path.cwd()),
+        "python": platform.python_version(),
+        "packages": _versions(),
+    }
 
 
 def _versions() -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from rlcli.store.folder import EVENTS_PREFIX, METRICS
 
 class Metrics:
     def __init__(self, run_path: Path, step: int, sizes: Mapping[str, int]) -> None:
-        """Carry on from `step`, when the files had these `sizes`; what they gained since is cut."""
+        """Carry on from `step`, when the files had these `sizes`. What came later is cut."""
         self._run_path = run_path
         for path in self._paths():
             if path.name not in sizes:
@@ -27,13 +29,18 @@ class Metrics:
                 kept = path.read_bytes()[: sizes[path.name]]
                 replace_file(path, kept)
         self._lines = (run_path / METRICS).open("a", encoding="utf-8")
-        # TensorBoard reads event files in the order of their names.
-        name = f"{EVENTS_PREFIX}{int(time.time())}.rlcli.{len(self._paths()):05d}"
-        self._file = (run_path / name).open("xb")
+        self._file = (run_path / self._next_name()).open("xb")
         self._events = RecordWriter(self._file)
         self._write(Event(file_version="brain.Event:2"))
-        if step:  # tells a TensorBoard that is already watching to forget what was cut
-            self._write(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        # From the second start on, a TensorBoard that is already watching forgets what was cut.
+        start = SessionLog(status=SessionLog.START)
+        self._write(Event(step=step + 1 if sizes else 0, session_log=start))
+
+    def _next_name(self) -> str:
+        """TensorBoard reads files in the order of their names, and clocks may disagree."""
+        stamps = re.findall(r"\.(\d+)\.rlcli\.", " ".join(path.name for path in self._paths()))
+        stamp = max([int(time.time()), *(int(earlier) + 1 for earlier in stamps)])
+        return f"{EVENTS_PREFIX}{stamp}.rlcli.{len(stamps)}"
 
     def _paths(self) -> list[Path]:
         return [*self._run_path.glob(f"{EVENTS_PREFIX}*.rlcli.*"), *self._run_path.glob(METRICS)]
@@ -65,5 +72,5 @@ class Metrics:
         return {path.name: path.stat().st_size for path in self._paths()}
 
     def close(self) -> None:
-        self._file.close()
-        self._lines.close()
+        with closing(self._lines):
+            self._file.close()

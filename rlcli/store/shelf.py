@@ -1,5 +1,6 @@
-"""A run's checkpoints: adding one atomically, pruning old ones, and finding the one a user means."""
+"""A run's checkpoints: adding one atomically, pruning old ones, finding the one a user means."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,18 +10,22 @@ from typing import Any
 from rlcli.errors import UsageError
 from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, write_checkpoint
 from rlcli.store.files import sync_folder
+from rlcli.store.folder import CONFIG
 
 BEST = "best"
+_SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
 
 
 class Shelf:
     def __init__(self, run_path: Path) -> None:
+        self._run_path = run_path
         self.folder, self.replay_folder = run_path / "checkpoints", run_path / "replay"
 
     def newest_first(self) -> list[Checkpoint]:
         """The checkpoints that are named by their step."""
         paths = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal()]
-        return [Checkpoint(p) for p in sorted(paths, key=lambda p: int(p.name), reverse=True)]
+        paths.sort(key=lambda path: int(path.name), reverse=True)
+        return [Checkpoint(path, self._run_path) for path in paths]
 
     def add(self, name: str, parts: dict[str, Any], segments: Sequence[Segment] = ()) -> None:
         final, draft, replaced = (self.folder / n for n in (name, f".{name}.draft", f".{name}.old"))
@@ -45,8 +50,8 @@ class Shelf:
         for checkpoint in checkpoints[:keep]:
             with suppress(DamagedError):
                 needed.update(segment.file_name for segment in checkpoint.segments)
-        for path in self.replay_folder.glob("*.safetensors*"):
-            if path.name not in needed:
+        for path in self.replay_folder.glob("*"):
+            if _SEGMENT_OR_DRAFT.fullmatch(path.name) and path.name not in needed:
                 path.unlink()
 
     def set_aside(self, checkpoint: Checkpoint) -> None:
@@ -65,15 +70,24 @@ class Shelf:
 
 
 def is_checkpoint(path: Path) -> bool:
+    """A run folder is not one, even where its owner keeps runs in a folder called checkpoints."""
+    if (path / CONFIG).exists() or not path.is_dir():
+        return False
+    shelf = path.resolve().parent
     return (path / MANIFEST).exists() or (
-        path.is_dir() and path.resolve().parent.name == "checkpoints"
+        shelf.name == "checkpoints" and (shelf.parent / CONFIG).exists()
     )
 
 
 def find_checkpoint(path: Path | str, which: str | int = "latest") -> Checkpoint:
-    """`path` is a checkpoint or a run folder; `which` of a run's is "latest", "best" or a step."""
+    """`path` is a checkpoint or a run folder; `which` is "latest", "best" or a step."""
     path = Path(path).expanduser()
     if is_checkpoint(path):
+        if str(which) not in ("latest", path.name):
+            raise UsageError(
+                f"{path} is one checkpoint, so checkpoint={which} cannot apply. "
+                "Name its run folder."
+            )
         return Checkpoint(path)
     if not path.is_dir():
         raise UsageError(f"There is no run folder or checkpoint at {path}.")
@@ -82,7 +96,7 @@ def find_checkpoint(path: Path | str, which: str | int = "latest") -> Checkpoint
     if which == "latest" and numbered:
         return numbered[0]
     if which != "latest" and (shelf.folder / str(which)).is_dir():
-        return Checkpoint(shelf.folder / str(which))
+        return Checkpoint(shelf.folder / str(which), path)
     if names := sorted(child.name for child in shelf.folder.glob("[!.]*")):
         raise UsageError(f"{path} has no checkpoint {which}. It has {', '.join(names)}.")
     raise UsageError(f"{path} holds no checkpoint. Is it a run folder?")

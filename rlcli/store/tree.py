@@ -57,7 +57,11 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         case Mapping():
             return {"$items": children(enumerate(node.items()))}
         case _ if torch and isinstance(node, torch.Tensor):
-            return {"$tensor": set_aside(node.numpy(force=True))}
+            try:
+                array = node.numpy(force=True)
+            except TypeError:
+                raise UnstorableError(f"{path} is a tensor of {node.dtype}") from None
+            return {"$tensor": set_aside(array)}
     raise UnstorableError(f"{path} is a {type(node).__name__}")
 
 
