@@ -45,8 +45,12 @@ def flat_mask(mask: Any, space: gym.Space[Any], batched: bool = False) -> np.nda
         flags = np.asarray(mask)
         if flags.dtype.kind not in "biuf":
             raise TypeError(f"it holds {flags.dtype} values")
-        return flags if batched and flags.ndim > 1 else flags.ravel()
-    return np.concatenate([flat_mask(own, child, batched) for own, child in parts], -1)
+        return flags.reshape(len(flags), -1) if batched and flags.ndim > 1 else flags.ravel()
+    flat = [flat_mask(own, child, batched) for own, child in parts]
+    if batched:  # a part with one mask for all rows may stand beside parts with one for each
+        rows = np.broadcast_shapes(*(own.shape[:-1] for own in flat))
+        flat = [np.broadcast_to(own, (*rows, own.shape[-1])) for own in flat]
+    return np.concatenate(flat, -1)
 
 
 class FrameWriter:

@@ -1,5 +1,6 @@
 """Envs stepped one after another in this process."""
 
+import copy
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -102,6 +103,8 @@ def _seed_the_rest(env: Env, seed: int) -> None:
     core = env.unwrapped
     gym.Env.reset(core, seed=seed)
     for name in "observation_space", "action_space":
+        if isinstance(getattr(type(core), name, None), gym.Space):  # all instances share it
+            setattr(core, name, copy.deepcopy(getattr(core, name)))
         if isinstance(space := getattr(core, name, None), gym.Space):
             space.seed(seeding.derive(seed, name))
 

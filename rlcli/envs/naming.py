@@ -36,9 +36,9 @@ def find(name: str) -> tuple[str, Source]:
         return name, factory
     if spec := _registered(local_name):
         return f"{module_name}:{spec.id}", spec
-    if "gym" in sys.modules:
-        raise old_gym(name, "it registers its envs with gym")
     hint = suggestion(local_name, [*vars(module), *gym.registry])
+    if sys.modules.get("gym"):
+        hint += " An env that is registered with the old gym needs gymnasium.register instead."
     raise UsageError(
         f"env={name}: {module_name} has no class or registered env {local_name}.{hint}"
     )
@@ -84,8 +84,13 @@ def _registered(name: str) -> EnvSpec | None:
         if wanted
         in (spec.id.casefold(), spec.name.casefold(), f"{spec.namespace}/{spec.name}".casefold())
     ]
-    # A namespace marks a variant (phys2d/Pendulum), except that ALE's are the current games.
-    return max(matches, key=lambda s: (s.namespace in (None, "ALE"), s.version or 0), default=None)
+    return max(matches, key=_precedence, default=None)
+
+
+def _precedence(spec: EnvSpec) -> tuple[bool, bool, int]:
+    """Blackjack is not ALE's, Pendulum is not phys2d's, and Pong is ALE/Pong-v5, not Pong-v4."""
+    is_plain = spec.namespace is None and family(spec) != "Atari"
+    return is_plain, spec.namespace == "ALE", spec.version or 0
 
 
 def _atari_game(name: str) -> EnvSpec | None:

@@ -76,7 +76,9 @@ class _CartPole(_Batched):
         vector.steps[rows], vector.prev_done[rows] = 0, False
         return vector.state.T, {}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any] | None:
+        if self._settings.restore == "never":
+            return None
         generator = self.vector.np_random.bit_generator.state
         return {"state": self.vector.state, "steps": self.vector.steps, "generator": generator}
 
@@ -108,10 +110,12 @@ class _Pool(_Batched):
             self.vector.close()
 
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
-        if seeds:
-            self.close()
+        if not seeds:
+            return self.vector.reset(rows.astype(np.int32))  # type: ignore[no-any-return]
+        self.close()
+        with warnings.catch_warnings(action="ignore"):  # about the precision of its spaces' bounds
             self.vector = self._make(list(seeds))
-        return self.vector.reset(rows.astype(np.int32))  # type: ignore[no-any-return]
+            return self.vector.reset()  # type: ignore[no-any-return]
 
 
 def is_cartpole(maker: EnvMaker) -> bool:
@@ -178,7 +182,7 @@ def envpool_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
         raise UsageError(f"env.vectorizer=envpool has no {name}. Use sync or async.")
     if unknown := options.keys() - envpool.make_spec(name).config._fields:
         raise _lacks("envpool", name, unknown)
-    with warnings.catch_warnings(action="ignore"):  # about the precision of its spaces' bounds
+    with warnings.catch_warnings(action="ignore"):
         own = envpool.make_spec(name, **options)
         theirs = own.gymnasium_observation_space, own.gymnasium_action_space
     ours = spaces.observation, spaces.action

@@ -9,9 +9,17 @@ from rlcli.envs.workers import WorkerEnvs
 from rlcli.schema import Vectorizer
 from rlcli.spaces import Spaces
 
-# How many envs it takes for each to beat stepping them one by one.
-_CARTPOLES_FOR_NATIVE = 8
-_MUJOCOS_FOR_WORKERS = 8
+_CARTPOLES_FOR_NATIVE = 7  # fewer are quicker one by one
+
+# Workers pay once stepping all envs in turn would take this long. The costs are a table rather
+# than a timing, so that a command always makes the same choice. All are in microseconds.
+_WORTH_WORKERS = 600
+_STEP_COSTS = {
+    "CarRacing": 5000, "Humanoid": 170, "Ant": 135, "BipedalWalker": 105, "Walker2d": 80,
+    "Hopper": 65, "InvertedDoublePendulum": 50, "Swimmer": 40, "Pusher": 35, "HalfCheetah": 25,
+    "Reacher": 25, "LunarLander": 25, "Acrobot": 25, "InvertedPendulum": 20,
+}  # fmt: skip
+_ATARI_COST, _CHEAP_COST = 280, 7
 
 
 def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
@@ -19,15 +27,26 @@ def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
     settings = maker.settings
     if settings.vectorizer != "auto":
         return settings.vectorizer
-    many_cartpoles = native.is_cartpole(maker) and settings.num_envs >= _CARTPOLES_FOR_NATIVE
-    if (settings.atari_preprocessing or many_cartpoles) and not (
-        settings.wrappers or settings.kwargs
-    ):
+    if not maker.is_stock:  # its cost is not known, nor whether it runs in another process
+        return "sync"
+    if not settings.wrappers and _suits_native(maker):
         return "native"
-    slow = maker.family == "Atari" or (
-        maker.family == "MuJoCo" and settings.num_envs >= _MUJOCOS_FOR_WORKERS
-    )
-    return "async" if slow and min(settings.num_envs, machine.cores()) > 1 else "sync"
+    is_slow = settings.num_envs * _step_cost(maker) >= _WORTH_WORKERS
+    return "async" if is_slow and min(settings.num_envs, machine.cores()) > 1 else "sync"
+
+
+def _suits_native(maker: EnvMaker) -> bool:
+    settings = maker.settings
+    if native.is_cartpole(maker):
+        return settings.num_envs >= _CARTPOLES_FOR_NATIVE and not settings.kwargs
+    return bool(settings.atari_preprocessing) and not native.unknown_to_atari(maker)
+
+
+def _step_cost(maker: EnvMaker) -> int:
+    if maker.family == "Atari":
+        return _ATARI_COST
+    costs = (cost for name, cost in _STEP_COSTS.items() if maker.name.startswith(name))
+    return next(costs, _CHEAP_COST)
 
 
 def open_envs(maker: EnvMaker, spaces: Spaces, vectorizer: Vectorizer, seed: int) -> Envs:

@@ -131,6 +131,7 @@ def _play(
                 finished[playing.pop(index)] = episode
                 start(index)
         envs.check(ended=set(range(envs.count)) - playing.keys())
+    on_step(envs)  # which now show their last observations
     return Evaluation([finished[number] for number in sorted(finished)], cut_short, cap)
 
 

@@ -72,6 +72,8 @@ class _Scaled(_Columns):
             low, high = np.maximum(low, -_EXACT_INTEGERS), np.minimum(high, _EXACT_INTEGERS)
             if (low > high).any():
                 raise UsageError(f"{part.name} lies beyond 2**53, the limit for integer actions.")
+        elif part.space.dtype == np.float16:  # where an unbounded action could overflow
+            low, high = np.clip([low, high], np.finfo(np.float16).min, np.finfo(np.float16).max)
         origin = np.clip(0, low, high)  # without a scale, actions start out at the nearest to zero
         near, far = np.where(scaled, low, origin - 1), np.where(scaled, high, origin + 1)
         exact = torch.float32 if self.dtype == torch.float32 else torch.float64
@@ -81,7 +83,8 @@ class _Scaled(_Columns):
         )
 
     def forward(self, action: Tensor) -> Tensor:
-        value = (self.center + self.radius * self.rows(action)).clamp(self.low, self.high)
+        rows = self.rows(action).to(self.center.dtype)  # a scalar's bounds would not promote it
+        value = (self.center + self.radius * rows).clamp(self.low, self.high)
         return (value if self.dtype.is_floating_point else value.round()).to(self.dtype)
 
     def encode(self, value: Tensor) -> Tensor:
