@@ -49,9 +49,9 @@ def test_cfg_all_and_hydra_show_the_preset_and_the_launcher(shown, sweep):
     assert hydra["hydra"]["launcher"]["n_jobs"] == -1
 
 
-def test_help_names_hydras_flags(shown):
+def test_help_names_hydras_flags(shown, cli):
     assert all(flag in shown("--help") for flag in ("--multirun", "--cfg", "--config-dir"))
-    assert "submitit_slurm" in shown("--hydra-help")
+    assert "submitit_slurm" in cli("train", "--hydra-help").stdout
 
 
 def test_info_lists_the_preset_and_the_plugins(cli):

@@ -1,6 +1,7 @@
 """Sweeps under Hydra's joblib, submitit and Ray launchers."""
 
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -110,6 +111,8 @@ def test_ctrl_c_saves_a_submitit_job():
 def ray_address(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray to loopback
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # for this one head
     # A short path, as Ray's sockets go there. The head runs elsewhere than the sweep, too.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         command = [sys.executable, "-P", TESTS / "ray_head.py", folder]

@@ -97,7 +97,7 @@ def _inform(composer: Composer, flags: argparse.Namespace) -> None:
         return
     load_plugins()
     if flags.hydra_help:
-        hydra.hydra_help(name, [], get_args_parser(), flags)
+        hydra.hydra_help(name, get_args_parser(), flags)
         return
     for_hydra = [text for text in flags.overrides if flags.multirun and re.match(r"\W*hydra", text)]
     overrides, _ = composer.with_preset([*jobs[0], *for_hydra])

@@ -52,14 +52,14 @@ def check_all(
 def _check(job: Job, changes: Mapping[str, Any], placing: dict[str, Any]) -> Needs:
     import torch
 
-    from rlcli.commands.resume import _overridden
+    from rlcli.commands.resume import changed
     from rlcli.commands.train import check
 
     with voice(quiet=True):
         if changes:
             before = check(replace(job, config=job.config | placing | {"device": "cpu"})).config
             job = Job(
-                _overridden(asdict(before) | {"device": job.config["device"]}, changes), [*changes]
+                changed(asdict(before) | {"device": job.config["device"]}, changes), [*changes]
             )
             if (steps := parse(Config, job.config).steps) < before.steps:
                 raise UsageError(f"steps={steps} is less than the job's {before.steps:,}.")
