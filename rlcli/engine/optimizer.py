@@ -171,7 +171,8 @@ class TorchRule(nn.Module):
         return self.optimizer.state_dict()
 
     def set_extra_state(self, state: Any) -> None:
-        self.optimizer.load_state_dict(state)
+        # Its options come from the config, which a resumed run may have changed.
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["state"]})
 
 
 _RULES: dict[type, type[_Adam | _RMSprop | _SGD]] = {
