@@ -10,16 +10,12 @@ import onnxruntime
 import pytest
 
 import rlcli
-from rlcli.commands.export import ExportOptions, check
-from rlcli.commands.export import export as export_with
+from rlcli import export
+from rlcli.commands.export import check
 from rlcli.commands.export.graph import PolicyGraph, to_onnx
 
 ON = "steps=64 algo.rollout_steps=64 algo.hidden=[16] algo.init=torch"
 OFF = "steps=40 algo.warmup_steps=32 algo.batch_size=4 algo.buffer_size=100 algo.hidden=[16]"
-
-
-def export(run, **options):
-    return export_with(Path(run), ExportOptions(**options))
 
 
 def pick(tree, name):
@@ -91,6 +87,7 @@ def test_file_acts_as_the_policy_does(train, settings, more_inputs):
     exported = export(run)
     assert [value["name"] for value in exported["inputs"]] == ["observation", *more_inputs]
     assert exported["outputs"][0]["name"] == "action"
+    assert not any("critic" in w.name for w in onnx.load(exported["path"]).graph.initializer)
     assert all(v["shape"][0] == "batch" for v in exported["inputs"] + exported["outputs"])
     for size in 1, 7:
         assert_plays_like_policy(run, exported, size)
@@ -157,7 +154,7 @@ def test_refusals(train, monkeypatch):
     run = train(f"env=CartPole {ON}")
     for out in run.path / "config.yaml", run.path:
         with pytest.raises(rlcli.UsageError, match=r"ends in \.onnx"):
-            export(run, out=str(out))
+            export(run, out=out)
     with pytest.raises(rlcli.UsageError, match="no checkpoint 5"):
         export(run, checkpoint=5)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

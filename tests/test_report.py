@@ -18,6 +18,7 @@ from rlcli import UsageError
 from rlcli.cli.main import main
 from rlcli.commands.report import report, statistics
 from rlcli.config import dotted
+from rlcli.store.sweep import StoredJob, StoredSweep, SweepFolder
 
 SCORES = st.lists(st.integers(-20, 20), min_size=1, max_size=14).map(np.array)
 
@@ -106,6 +107,28 @@ def test_groups_are_ranked_named_and_compared():
     assert (by_step["x"], by_time["x"]) == ([20, 40, 60, 80, 100], [2, 4, 6, 8, 10])
     assert by_step["iqm"] == by_time["iqm"] == [50, 100, 150, 200, 250]
     assert (by_step["low"][-1], by_step["high"][-1]) == pytest.approx(second["iqm_ci95"])
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0.123456789, 0.5], ["ppo algo.x=0.1235", "ppo algo.x=0.5"]),
+        ([0.99991, 0.99992], ["ppo algo.x=0.99991", "ppo algo.x=0.99992"]),
+        ([[64, 64], None], ["ppo algo.x=[64,64]", "ppo algo.x=null"]),
+        ([1, 1.0], ["ppo"]),
+    ],
+)
+def test_labels_are_short_but_distinct(values, labels):
+    for seed, value in enumerate(values):
+        make_run(f"runs/{seed}", seed=seed, algo__x=value)
+    assert list(scores(only_env())) == labels
+
+
+def test_jobs_of_a_sweep_that_have_not_started_are_shown():
+    make_run("runs/0")
+    SweepFolder(Path("runs")).write(StoredSweep([StoredJob([], {}, [], {})] * 2, {}))
+    (waiting,) = report("runs")["ungrouped"]
+    assert (waiting["path"], waiting["note"]) == ("runs/1", "has not started")
 
 
 def test_envs_are_never_compared_with_each_other():

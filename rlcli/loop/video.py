@@ -48,7 +48,9 @@ def require_frames(maker: EnvMaker, setting: str) -> None:
     for module in "imageio_ffmpeg", "PIL":
         import_extra(module, "video", setting)
     if not _has_display():
-        os.environ.setdefault("MUJOCO_GL", "egl")  # its default draws through a hidden window
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        if "mujoco" in sys.modules:  # by default, it draws through a hidden window
+            os.environ.setdefault("MUJOCO_GL", "egl")
     with ExitStack() as stack:
         # Asking for video must not change the run.
         stack.callback(seeding.set_global_states, seeding.global_states())

@@ -36,14 +36,14 @@ class PolicyGraph(nn.Module):
         self.output_names = [*agent.actions.names, *(NEXT_STATE + name for name in state)]
 
     def _memories(self) -> Tensors:
-        """The agent's state, less what acting leaves alone: a critic's, or exploration noise."""
+        """The agent's state, less a critic's and what acting leaves alone, such as noise."""
         blank = {name: torch.zeros(2, size) for name, size in self.agent.state_sizes.items()}
         frames = self.spaces.frames(2, self.spaces.frame_stack)
         with torch.no_grad():
             _, after = self.agent.act(
                 {name: torch.from_numpy(array) for name, array in frames.items()}, blank, True
             )
-        return {name: zeros for name, zeros in blank.items() if after[name] is not zeros}
+        return {k: zeros for k, zeros in blank.items() if k != "critic" and after[k] is not zeros}
 
     def _earlier_frames(self) -> Tensors:
         if self.spaces.frame_stack == 1:
@@ -61,7 +61,9 @@ class PolicyGraph(nn.Module):
                 obs[name] = _stacked(state[name], obs[name], started)
                 state[name] = obs[name][:, 1:]
             state[_STARTED] = torch.ones_like(started)
-        action, state = self.agent.act(obs, state, True)
+        rows = tensors[0].shape[0]  # len() would fix the batch size
+        unused = {name: torch.zeros(rows, size) for name, size in self.agent.state_sizes.items()}
+        action, state = self.agent.act(obs, unused | state, True)
         return [*self.agent.actions(action).values(), *(state[name] for name in self.state_names)]
 
 
@@ -108,7 +110,10 @@ def _squeeze(x: Any, dim: int) -> Any:
     """torch leaves an axis alone unless its length is 1, where ONNX's Squeeze would fail."""
     from onnxscript import opset18
 
-    return opset18.Squeeze(x, [dim]) if x.shape[dim] == 1 else opset18.Identity(x)
+    if x.shape[dim] != 1:
+        return opset18.Identity(x)
+    axes: Any = [dim]
+    return opset18.Squeeze(x, axes)
 
 
 @contextmanager

@@ -38,8 +38,9 @@ def chart(curves: Mapping[int, Curve], axis: Axis) -> str:
         for rank, curve in reversed(list(curves.items())):  # the first on top
             if curve.low and curve.high:
                 band = axes.fill_between(curve.x, curve.low, curve.high, gid=f"band rank{rank}")
-                band.set_linewidth(0)
-            marker = "o" if len(curve.x) <= _MOST_MARKERS else ""
+                band.set(linewidth=0, alpha=min(0.17, 0.7 / len(curves)))
+            # Seeds log at the same steps, but not at the same times.
+            marker = "o" if len(curve.x) <= (_MOST_MARKERS if axis == "steps" else 1) else ""
             axes.plot(curve.x, curve.iqm, marker=marker, gid=f"line rank{rank}")
         axes.set_xlim(left=0)
         axes.set_xlabel(_AXIS_TITLES[axis])

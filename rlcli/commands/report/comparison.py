@@ -85,7 +85,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Report:
     envs: list[Comparison]
-    ungrouped: list[RunRow]  # runs whose settings cannot be read
+    ungrouped: list[RunRow]  # runs with no config to read
 
     @property
     def runs(self) -> list[RunRow]:

@@ -55,8 +55,11 @@ def is_under(key: str, parent: str) -> bool:
 
 
 def _value(settings: dict[str, Any], key: str) -> Any:
-    """An empty group of settings is the same as none."""
-    return None if (value := settings.get(key)) == {} else value
+    """1.0 is the same as 1, and an empty group of settings is the same as none."""
+    value = settings.get(key)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return None if value == {} else value
 
 
 def _split_if_seeds_repeat(cohort: Cohort, key: str) -> list[Cohort]:
@@ -82,10 +85,18 @@ def labels(groups: Sequence[Cohort]) -> list[str]:
         presets = partition(same_algo, lambda group: repr(group.settings.get("preset")))
         for family in presets:
             keys = ["preset"] * (len(presets) > 1) + differing(family)
-            for group in family:
-                words = [f"{key}={written(group.settings.get(key))}" for key in keys]
+            columns = {k: _briefly([group.settings.get(k) for group in family]) for k in keys}
+            for row, group in enumerate(family):
+                words = [f"{key}={column[row]}" for key, column in columns.items()]
                 named[id(group)] = " ".join([str(group.records[0].settings["algo.name"]), *words])
     return [named[id(group)] for group in groups]
+
+
+def _briefly(values: Sequence[Any]) -> list[str]:
+    """A search draws numbers with 17 digits. Four will do, if they keep the values apart."""
+    exact = [written(value) for value in values]
+    brief = [f"{value:.4g}" if isinstance(value, float) else written(value) for value in values]
+    return brief if len(set(brief)) == len(set(exact)) else exact
 
 
 def written(value: Any) -> str:

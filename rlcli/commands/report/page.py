@@ -44,7 +44,7 @@ def as_html(report: Report) -> bytes:
     body += [tag("section", *_comparison(env), id=f"env{i}") for i, env in enumerate(report.envs)]
     if report.ungrouped:
         rows = [[wording.NONE, *_run_cells(run)] for run in report.ungrouped]
-        body.append(tag("section", tag("h2", "Runs without readable settings"), _run_table(rows)))
+        body.append(tag("section", tag("h2", "Runs in no group"), _run_table(rows)))
     page = tag(
         "html",
         tag("head", head, tag("title", "rlcli report"), tag("style", _style())),

@@ -14,6 +14,7 @@ import numpy as np
 from rlcli.config import dotted
 from rlcli.errors import UsageError
 from rlcli.store.folder import CONFIG, FAILURE, METRICS, ORIGIN, RESULT, RunFolder
+from rlcli.store.sweep import SWEEP, SweepFolder
 
 Status = Literal["finished", "unfinished", "failed", "damaged"]
 STEP, SECONDS, VALUE = range(3)  # the rows of a series
@@ -39,7 +40,7 @@ class _Result(msgspec.Struct):
 
 def find_runs(folders: Iterable[Path]) -> list[Path]:
     """Each run under `folders` once, however many paths or links lead to it."""
-    runs, seen = [], set()
+    runs, planned, seen = [], [], set()
     for top in folders:
         if not top.is_dir():
             raise UsageError(f"There is no folder {top}.")
@@ -55,7 +56,18 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
             children[:] = sorted(wanted, key=lambda name: name.zfill(9 * name.isdecimal()))
             if is_run:
                 runs.append(Path(folder))
-    return runs
+            elif SWEEP in files:
+                planned += _jobs(Path(folder))
+    found = {os.path.realpath(run) for run in runs}
+    return runs + [job for job in planned if os.path.realpath(job) not in found]
+
+
+def _jobs(path: Path) -> list[Path]:
+    """A sweep's run folders, with those of jobs that have not started."""
+    sweep = SweepFolder(path)
+    with suppress(UsageError):  # the runs that exist can still be reported
+        return [sweep.run(number).path for number in range(len(sweep.read().jobs))]
+    return []
 
 
 class Reader:
@@ -63,7 +75,8 @@ class Reader:
         self._metrics = metrics
         # A decoder that knows its few keys passes over the others without building them.
         names = {f"value{index}": metric for index, metric in enumerate(metrics)}
-        fields = [("step", float), ("seconds", float), *((name, float, np.nan) for name in names)]
+        fields: list[Any] = [("step", float), ("seconds", float)]
+        fields += [(name, float, np.nan) for name in names]
         self._line = msgspec.defstruct("Line", fields, rename=names)
         self._decode = msgspec.json.Decoder(self._line).decode
 
@@ -95,6 +108,8 @@ class Reader:
         elif (path / FAILURE).exists():
             lines = (path / FAILURE).read_text("utf-8", "replace").strip().splitlines()
             record.status, record.problem = "failed", "".join(lines[-1:])[:500]
+        elif not record.settings:
+            record.problem = "has not started"
         return record
 
     def _rows(self, path: Path) -> Iterator[tuple[float, ...]]:

@@ -41,7 +41,7 @@ def _middle(size: int) -> slice:
 def _iqm_weights(size: int) -> np.ndarray:
     """A resample's IQM is a weighted sum of the sorted scores, whatever those scores are."""
     ranks = np.sort(_resamples(size, 0))[:, _middle(size)]
-    return _counts(ranks, size) / int(ranks.shape[1])
+    return np.asarray(_counts(ranks, size) / ranks.shape[1])
 
 
 @cache

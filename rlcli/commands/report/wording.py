@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import get_args
 
 from rlcli.commands.figures import figure
 from rlcli.commands.report.comparison import Comparison, Group, RunRow
+from rlcli.commands.report.runs import Status
 from rlcli.commands.report.statistics import Interval
 
 NONE = "-"
@@ -18,8 +20,9 @@ def basis(comparison: Comparison) -> str:
 
 def census(runs: Iterable[RunRow]) -> str:
     counts = Counter(run.status for run in runs)
-    order = ("finished", "unfinished", "failed", "damaged")
-    return ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
+    return ", ".join(
+        f"{counts[status]:,} {status}" for status in get_args(Status) if counts[status]
+    )
 
 
 def number(value: float | None) -> str:
