@@ -1,0 +1,16 @@
+# @package _global_
+steps: 8000
+algo:
+  hidden: [64, 64]
+  batch_size: 128
+  lr_schedule: linear
+  lr: 3e-3
+  gamma: 0.98
+  tau: 0.02
+  warmup_steps: 500
+head:
+  noise: 0.2
+eval:
+  every: 4000
+log:
+  every: 200
