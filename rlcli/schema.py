@@ -41,7 +41,8 @@ class EvalEnvSettings(Section):
 
     def over(self, env: EnvSettings) -> EnvSettings:
         changes = {k: v for k, v in vars(self).items() if v is not None}
-        return replace(env, **changes | {"kwargs": env.kwargs | (self.kwargs or {})})
+        changes["kwargs"] = env.kwargs | (self.kwargs or {})
+        return replace(env, **changes)
 
 
 class EvalSettings(Section):

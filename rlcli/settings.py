@@ -136,7 +136,8 @@ def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The named parameters of `factory`, with those that a class hands on to its base classes."""
     bases = factory.__mro__[1:-2] if inspect.isclass(factory) else ()
     found: dict[str, inspect.Parameter] = {}
-    for owner in (factory, *bases):
+    owners: list[Callable[..., Any]] = [factory, *bases]
+    for owner in owners:
         own = inspect.signature(owner).parameters.values()
         found = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
         if not any(p.kind is p.VAR_KEYWORD for p in own):
@@ -173,10 +174,14 @@ class Recipe:
         return cls({TARGET: spec} if isinstance(spec, str) else spec, key)
 
     def _checked(self, name: str, value: Any) -> Any:
+        """In our own classes, a setting of type Any is one that takes a module."""
+        key, is_typed = f"{self.key}.{name}", self.is_ours and name in self._parameters
+        if is_typed and (annotation := self._parameters[name].annotation) is not Any:
+            return convert(value, annotation, key)
         if isinstance(value, Mapping) and TARGET in value:
-            return Recipe(value, f"{self.key}.{name}")
-        if self.is_ours and name in self._parameters:
-            return convert(value, self._parameters[name].annotation, f"{self.key}.{name}")
+            return Recipe(value, key)
+        if is_typed and value is not None:
+            raise UsageError(f"{key}={value} is not valid: name its class with {key}.{TARGET}=PATH")
         return value
 
     def defaults(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -70,6 +71,8 @@ def run() -> None:
     """The entry point of the process."""
     argv = sys.argv[1:]
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     # The user's modules are importable, but last, so that none can stand in for a library.
     here = os.getcwd()
     sys.path[:] = [path for path in sys.path if path not in ("", here)]

@@ -42,8 +42,10 @@ class Saver:
         inputs = self._collector.inputs()
         with apart(self._agent), torch.no_grad():
             outputs = {"an action": self._agent.act(*inputs, True)[0]}
-            with suppress(UsageError):  # it has no critic
+            try:
                 outputs["a value"] = self._agent.value(*inputs)
+            except UsageError:  # it has no critic, so its head's outputs are the values
+                outputs |= self._agent.diagnostics(*inputs)
         for name, output in outputs.items():
             if not output.isfinite().all():
                 raise diverged(self._collector.steps, name)

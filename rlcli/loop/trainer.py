@@ -172,7 +172,7 @@ class Trainer:
         with torch.no_grad():
             tensors = self.agent.diagnostics(*self.learner.recent_inputs())
         set_generator_states(device, generators)
-        values = {}
+        values: dict[str, float] = {}
         for name, tensor in tensors.items():
             std, mean = torch.std_mean(tensor.detach(), correction=0)
             low, high = tensor.detach().aminmax()
