@@ -16,6 +16,7 @@ import psutil
 from gymnasium.spaces import Box, Discrete
 
 import rlcli
+from rlcli.buffers.replay import Replay
 
 Result = dict[str, Any]
 
@@ -77,10 +78,11 @@ PIXELS = "encoder.cnn_features=128 env.num_envs=16 eval.episodes=200 compile=fal
 
 def replay_memory(settings: str, steps: int) -> Result:
     """Fill a buffer with no updates, and see how the process grows over the last 80% of that."""
-    sizes = {}
+    sizes, policies = {}, []
 
     def note(event: rlcli.LogEvent) -> None:
         sizes[event.step] = psutil.Process().memory_info().rss
+        policies.append(event.policy)
 
     filling = f"steps={steps} algo.warmup_steps={steps} log.every={steps // 5}"
     quick = "checkpoint.replay=false compile=false eval.episodes=1 eval.max_steps=1"
@@ -88,7 +90,14 @@ def replay_memory(settings: str, steps: int) -> Result:
     first, last = min(sizes), max(sizes)
     per_step = (sizes[last] - sizes[first]) / (last - first)
     whole = sizes[last] + per_step * (1_000_000 - last)
-    return {"bytes_per_step": round(per_step, 1), "process_gb_at_1M": round(whole / 1e9, 2)}
+    spaces = policies[0].spaces
+    action = np.zeros((1, spaces.action_size), np.float32) if spaces.action_size else np.int16([0])
+    replay = Replay(spaces, action, size=10)
+    return {
+        "bytes_per_slot": replay.columns.nbytes // replay.capacity,
+        "growth_per_step": round(per_step),
+        "process_gb_at_1M": round(whole / 1e9, 2),
+    }
 
 
 SHOWS: dict[str, Callable[[], Result]] = {
@@ -112,7 +121,7 @@ SHOWS: dict[str, Callable[[], Result]] = {
         "algo=iqn env=ALE/Pong-v5 env.num_envs=8 encoder.cnn_features=32 algo.hidden=[]", 40_000
     ),
     "replay_flat": lambda: replay_memory(
-        "algo=sac env=HalfCheetah env.num_envs=50 env.vectorizer=envpool algo.hidden=[8]", 1_000_000
+        "algo=sac env=HalfCheetah env.num_envs=50 env.vectorizer=envpool algo.hidden=[8]", 750_000
     ),
 }
 

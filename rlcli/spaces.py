@@ -194,7 +194,8 @@ class Spaces:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {key: _from_data(data[key]) for key in ("observation", "action")})
+        spaces: dict[str, Any] = {key: _from_data(data[key]) for key in ("observation", "action")}
+        return cls(**data | spaces)
 
 
 def _to_data(space: Any) -> dict[str, Any]:

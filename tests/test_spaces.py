@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from space_envs import BRIEF, Corner, Sampler, require_member
 
 import rlcli
+from rlcli.commands.setup import make_plan, set_up
+from rlcli.config.composer import Composer
 from rlcli.envs.frames import each_action
 from rlcli.errors import UsageError
 from rlcli.nets.actions import ActionCoder
@@ -253,6 +255,18 @@ def test_stacked_pictures_keep_each_frame_and_colour_in_a_channel():
     coded = ObservationCoder(spaces, False)({"observation": torch.from_numpy(frames)})
     expected = [frames[0, time, :, :, colour] / 255 for time in range(2) for colour in range(3)]
     np.testing.assert_allclose(coded[0], np.array(expected), rtol=1e-6)
+
+
+def test_buffers_hold_bytes_and_replay_holds_each_stacked_frame_once():
+    def learner_of(*words):
+        job = Composer().job([*words, "env=space_envs:Corner", "env.frame_stack=4"])
+        with set_up(make_plan(job.config)) as setup:
+            return setup.learner
+
+    rollout = learner_of("algo=a2c").rollout.columns.arrays.values()
+    assert [array.dtype for array in rollout if array.shape[-3:] == (7, 7, 3)] == [np.uint8]
+    replay = learner_of("algo=iqn", "algo.buffer_size=10_000").replay
+    assert 1 < replay.columns.nbytes / (10_000 * 7 * 7 * 3) < 1.1
 
 
 @pytest.mark.parametrize("algo", ["ppo", "iqn"])

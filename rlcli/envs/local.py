@@ -33,7 +33,8 @@ class LocalEnvs(Envs):
         self._restorer = restorer_for(maker, self.envs, spaces)
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        for index, seed in zip(indices, seeds or [None] * len(indices), strict=True):
+        for number, index in enumerate(indices):
+            seed = seeds[number] if seeds else None
             if seed is not None:
                 _seed_the_rest(self.envs[index], seed)
             self._restorer.before_reset(index, seed)

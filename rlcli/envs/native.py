@@ -126,7 +126,7 @@ def native_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
     settings, spec = maker.settings, _plain_spec(maker, "native")
     if is_cartpole(maker):
         limit = settings.max_episode_steps or spec.max_episode_steps
-        options = settings.kwargs | {"max_episode_steps": limit}
+        options: dict[str, Any] = settings.kwargs | {"max_episode_steps": limit}
         vector = gym.make_vec(spec, settings.num_envs, "vector_entry_point", **options)
         return _CartPole(vector.unwrapped, settings, spaces)
     if not settings.atari_preprocessing:

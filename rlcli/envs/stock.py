@@ -45,7 +45,7 @@ def mujoco_warnings() -> Iterator[None]:
 
     Those about deprecated XML are hidden by default, as users do not write Gymnasium's models.
     """
-    import mujoco
+    import mujoco  # type: ignore[import-untyped]
 
     messages: list[str] = []
     previous = mujoco.get_mju_user_warning()

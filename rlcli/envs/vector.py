@@ -27,7 +27,7 @@ class Envs:
         floats = {name: array for name, array in self.frames.items() if array.dtype.kind == "f"}
         self._floats = list((floats | {"reward": self.reward}).items())
         self._discrete = [
-            (part.name, *map(np.array, part.options))
+            (part.name, np.array(part.options[0]), np.array(part.options[1]))
             for part in spaces.observation_parts
             if not isinstance(part.space, Box)
         ]
