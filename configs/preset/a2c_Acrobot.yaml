@@ -9,6 +9,7 @@ algo:
   lr_schedule: linear
   optimizer: adam
   lr: 2e-3
+  max_grad_norm: 0.5
   normalize_advantage: true
   gae_lambda: 0.9
 eval:

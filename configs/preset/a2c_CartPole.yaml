@@ -10,7 +10,8 @@ algo:
   optimizer: adam
   lr: 1e-3
   critic_lr: 3e-3
-  entropy_weight: 0
+  max_grad_norm: 0.5
+  entropy_weight: 0.0
   normalize_advantage: true
 eval:
   every: 50_000

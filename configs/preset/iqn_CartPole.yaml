@@ -4,7 +4,6 @@ env:
   num_envs: 4
 algo:
   hidden: [64, 64]
-  batch_size: 64
   n_step: 5
   acting_fractions: 8
   lr_schedule: linear

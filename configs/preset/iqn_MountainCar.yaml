@@ -6,7 +6,6 @@ env:
   normalize_obs: true
 algo:
   hidden: [64, 64]
-  batch_size: 64
   n_step: 5
   acting_fractions: 8
   lr_schedule: linear
@@ -15,6 +14,6 @@ algo:
   tau: 0.03
   epsilon_steps: 25_000
   warmup_steps: 10_000
-  kappa: 5
+  kappa: 5.0
 head:
   cosines: 16

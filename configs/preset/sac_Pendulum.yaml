@@ -1,16 +1,16 @@
 # @package _global_
-steps: 6000
+# Env steps cost far less than updates, and more episodes leave fewer start states unlearned.
+steps: 10_000
+env:
+  num_envs: 4
 algo:
   hidden: [64, 64]
   batch_size: 128
   lr_schedule: linear
-  policy_delay: 2
+  updates_per_step: 0.5
   lr: 5e-3
   gamma: 0.98
   tau: 0.03
-  warmup_steps: 400
   temperature: 0.3
 eval:
-  every: 3000
-log:
-  every: 200
+  every: 5000

@@ -13,4 +13,4 @@ head:
 eval:
   every: 4000
 log:
-  every: 200
+  every: 500
