@@ -16,7 +16,8 @@ MINE = "algo=sac", "env=MountainCarContinuous", "--config-dir", "mine", "preset=
 @pytest.fixture(autouse=True)
 def my_configs(isolated):
     Path("mine/preset").mkdir(parents=True)
-    Path("mine/preset/odd.yaml").write_text("\ufeff# @package _global_\nalgo: {gamma: 0.123}\n")
+    text = "\ufeff---\n# @package _global_\nalgo: {gamma: 0.123}\n"
+    Path("mine/preset/odd.yaml").write_text(text, "utf-8")
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_info_lists_the_preset_and_the_plugins(cli):
 
 def test_hydras_settings_are_not_ignored_on_a_single_run(capsys):
     assert main(["train", "env=CartPole", "hydra/launcher=joblib"]) == 2
-    assert "need -m" in capsys.readouterr().err
+    assert "rlcli train -m" in capsys.readouterr().err
     Path("run").mkdir()
     Path("run/config.yaml").touch()
     assert main(["train", "env=CartPole", "hydra.run.dir=run"]) == 2

@@ -65,6 +65,9 @@ def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, trai
     cli("train", "-m", *words, "steps=50", "seed=0,1", "hydra.sweep.dir='my sweep é'")
     assert weights("my sweep é/1") == weights(train(*words, steps=50, seed=1).path)
 
+    cli("train", "-m", "config_from=my sweep é/0", "seed=1,2", "name=again")
+    assert weights("outputs/again/0") == weights("my sweep é/1")
+
     refused = cli("resume", "my sweep é", "algo.hidden=[8]", status=2)
     assert "algo.hidden cannot change" in refused.stderr
     cli("resume", "my sweep é", "steps=100")
@@ -85,7 +88,8 @@ def test_failed_jobs_are_shown_at_once_and_the_rest_go_on(cli):
 
     finished_at = Path("s/3/result.json").stat().st_mtime_ns
     Path("mended").touch()
-    cli("resume", "s")
+    again = cli("resume", "s", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert "3 jobs, 2 at a time" in again.stderr
     assert [result(f"s/{number}")["steps"] for number in range(4)] == [400] * 4
     assert Path("s/3/result.json").stat().st_mtime_ns == finished_at
     assert not list(Path("s").glob("*/failure.txt"))

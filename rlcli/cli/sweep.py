@@ -29,11 +29,12 @@ def sweep(composer: Composer, overrides: Sequence[str]) -> int:
     launcher = grid.launcher
     launcher.jobs_at_once(machine.cores())
     say(f"Checking {len(grid.jobs):,} job{'s' * (len(grid.jobs) > 1)}.")
-    jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]
-    name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
-    if out:
-        SweepFolder(Path(out).expanduser()).require_unused(len(jobs))
     with closing(worker):
+        worker.start()
+        jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]
+        name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
+        if out:
+            SweepFolder(Path(out).expanduser()).require_unused(len(jobs))
         labelled = ((" ".join(job.label), job_of(job, {})) for job in jobs)
         needs = check_all(worker, labelled, launcher.is_here)
         folder = SweepFolder(

@@ -65,22 +65,12 @@ def main(argv: Sequence[str]) -> int:
         from rlcli.cli.sweep import sweep
 
         return sweep(composer, flags.overrides)
-    job = composer.job([_for_one_run(text) for text in flags.overrides])
+    job = composer.job(flags.overrides)
     from rlcli.commands.train import train
 
     run = train(job)
     print_summary(run.path, run.result)
     return 0
-
-
-def _for_one_run(text: str) -> str:
-    """Hydra's own settings would otherwise be accepted and then ignored."""
-    key, _, value = text.lstrip("+").partition("=")
-    if key == "hydra.run.dir":
-        return f"out={value}"
-    if key.startswith(("hydra.", "hydra/")) and key != "hydra.searchpath":
-        raise UsageError(f"{key} has no effect on a single run. Launchers and sweeps need -m.")
-    return text
 
 
 def _inform(composer: Composer, flags: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ It serves one job after another, which spares each of them the import of torch.
 """
 
 import gc
+import importlib
 import os
 import signal
 import socket
@@ -48,7 +49,7 @@ class Worker:
         Raises UsageError or Interrupted as it does, and RunError for any other error or a crash.
         """
         try:
-            process = self._ready(environment)
+            process = self.start(environment)
             self._pipe.send((function, arguments, answer is not None))
             while True:
                 kind, content = self._receive(process)
@@ -73,7 +74,8 @@ class Worker:
         process.communicate()  # closes the lifeline
         return process.returncode
 
-    def _ready(self, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    def start(self, environment: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
+        """A call does this itself. Done earlier, torch is imported in the meantime."""
         if self._process and self._process.poll() is None and environment == self._environment:
             return self._process
         self.close()
@@ -132,6 +134,7 @@ def _serve(pipe: Connection) -> None:
         return None
 
     sys.path[:], sys.argv[:] = pipe.recv()
+    importlib.import_module("rlcli.commands.resume")
     while True:
         function, arguments, asks = pipe.recv()
         try:

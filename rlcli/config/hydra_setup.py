@@ -47,7 +47,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 class FileConfigSource(file_config_source.FileConfigSource):
-    """Names the file that cannot be read, and sees a `# @package` line behind a byte order mark.
+    """Names the file that cannot be read, and sees a `# @package` line behind a BOM or `---`.
 
     It has its base's name because Hydra's search for plugins then leaves it registered.
     """
@@ -56,7 +56,8 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path, self._normalize_file_name(config_path))
         try:
             loaded = super().load_config(config_path)
-            loaded.header = self._get_header_dict(path.read_text("utf-8-sig"))
+            text = path.read_text("utf-8-sig").lstrip().removeprefix("---")
+            loaded.header = self._get_header_dict(text)
             return loaded
         except UnicodeDecodeError:
             raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
