@@ -48,25 +48,52 @@ def onednn_product(left: Tensor, right: Tensor) -> Tensor:
 
 def import_compiler() -> None:
     """Load the compiler and adapt it, for good: call this only in a process that just builds."""
+    from torch._inductor import compile_fx, lowering  # noqa: F401
+
+    _skip_chores()
+    _overlap_compilers()
+    if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product
+
+
+def _skip_chores() -> None:
+    """Two chores add seconds to each build: trial builds for bfloat16 and integer instructions,
+    which steps do not use, and code to check input shapes, which the cache key has settled."""
     from unittest.mock import patch
 
-    from torch._inductor import compile_fx, cpu_vec_isa, lowering  # noqa: F401
     from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+    from torch._inductor.cpu_vec_isa import VecISA
     from torch._inductor.virtualized import V
 
-    # Two chores add seconds to each build: trial builds for bfloat16 and integer instructions,
-    # which steps do not use, and code to check input shapes, which the cache key has settled.
-    patch.object(cpu_vec_isa.VecISA, "check_build", return_value=False).start()
     write_checks = CppWrapperCpu.generate_input_output_runtime_checks
 
     def write_no_checks(wrapper: Any) -> None:
         with patch.object(V.graph, "graph_inputs", {}):
             write_checks(wrapper)  # type: ignore[no-untyped-call]
 
+    patch.object(VecISA, "check_build", return_value=False).start()
     patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
 
-    if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product
+
+def _overlap_compilers() -> None:
+    """A build has two C++ files, the wrapper and the kernels. Compile them side by side."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+    from unittest.mock import patch
+
+    from torch._inductor.cpp_builder import CppBuilder
+
+    build = CppBuilder.build
+    under_way: list[Future[None]] = []
+
+    def build_ahead(builder: CppBuilder) -> None:
+        if builder.get_target_file_path().endswith((".wrapper.o", ".kernel.o")):
+            under_way.append(ThreadPoolExecutor().submit(build, builder))
+            return
+        for compiling in under_way:  # what comes next may need them
+            compiling.result()
+        build(builder)
+
+    patch.object(CppBuilder, "build", build_ahead).start()
 
 
 def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
