@@ -50,7 +50,7 @@ def run_rlcli(case: Case, threads: int, clock: Clock, compiled: bool = True) -> 
     if case.algo != "a2c":
         algo["batch_size"] = case.batch_size
     if case.rollout_steps:
-        algo["rollout_steps"] = case.rollout_steps
+        algo |= {"rollout_steps": case.rollout_steps, "max_grad_norm": 0.5}  # as the peers clip
     else:
         algo |= {"warmup_steps": WARMUP_STEPS, "updates_per_step": 1}
     if case.algo == "ppo":

@@ -17,9 +17,11 @@ MAIN_JOB = [*RLCLI, "train", "algo=sac", "env=Pendulum"]
 
 SBX_JOB = """
 import sbx
+from stable_baselines3.common.env_util import make_vec_env
 sbx.SAC(
-    "MlpPolicy", "Pendulum-v1", seed=0, policy_kwargs=dict(net_arch={hidden}),
+    "MlpPolicy", make_vec_env("Pendulum-v1", {num_envs}), policy_kwargs=dict(net_arch={hidden}),
     learning_rate={lr}, gamma={gamma}, tau={tau}, batch_size={batch_size}, n_steps={n_step},
+    ent_coef="auto_{temperature}", seed=0,
     learning_starts={warmup_steps}, policy_delay={policy_delay}, gradient_steps={updates},
 ).learn({steps})
 """
@@ -73,10 +75,10 @@ def main() -> None:
         print(f"{name}: {took:.2f} s, {took / torch_import:.0%} of importing torch (target: 50%)")
 
     config = yaml.safe_load(output_of(quick["--cfg job"]))
-    updates = round(config["algo"]["updates_per_step"])
-    sbx = seconds(
-        [peers, "-c", SBX_JOB.format(**config["algo"], steps=config["steps"], updates=updates)], 2
-    )
+    algo, num_envs = config["algo"], config["env"]["num_envs"]
+    updates = round(algo["updates_per_step"] * num_envs)
+    script = SBX_JOB.format(**algo, steps=config["steps"], num_envs=num_envs, updates=updates)
+    sbx = seconds([peers, "-c", script], 2)
     print(
         f"SBX with the same settings: {sbx:.1f} s, {sbx / warm:.1f}x warm (target: 2.5x)",
         flush=True,
