@@ -101,3 +101,11 @@ def test_smoothed_noise_alone_does_not_tie_a_policy_to_one_batch_size(train):
 def test_an_algorithm_without_memory_says_which_have_it(train):
     with pytest.raises(UsageError, match="ppo, a2c and iqn"):
         train(BRIEF["sac"], "env=Pendulum encoder=gru")
+
+
+@pytest.mark.parametrize("algo", LEARN)
+def test_memory_works_on_stacked_images(train, algo):
+    options = "env=space_envs:Corner env.frame_stack=2 encoder=gru encoder.cnn_features=8"
+    run = train(BRIEF[algo], options, "algo.sequence_length=2")
+    assert run.result["updates"] > 0
+    assert rlcli.load(run).act(np.zeros((3, 7, 7, 3), np.uint8)).shape == (3,)
