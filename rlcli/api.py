@@ -1,6 +1,7 @@
 """The Python API. It reads the same configs and writes the same folders as the command line."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ def train(
 
     >>> train("algo.lr=1e-3", algo="sac", env="Pendulum", overrides={"algo.hidden": [64, 64]})
     """
+    if (here := os.getcwd()) not in sys.path:  # as on the command line, for module:EnvClass
+        sys.path.append(here)
     factory = env if callable(env) else None
     if env is not None:
         settings["env"] = name_of(env) if callable(env) else env

@@ -8,6 +8,7 @@ import shlex
 import signal
 import struct
 import subprocess
+import sys
 import termios
 from functools import partial
 from pathlib import Path
@@ -154,6 +155,12 @@ def test_the_replay_is_written_once_and_pruned():
     bytes_per_row = sum(seen.values()) / spans[-1][1]
     assert sum(map(len, contents("run/replay").values())) < 1500 * bytes_per_row
     assert checkpoint_steps("run") == [3800, 4000]
+
+
+def test_python_finds_an_env_in_the_launch_folder_as_the_command_does(monkeypatch):
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    Path("beside_me.py").write_text("from run_envs import Walk")
+    assert rlcli.train(small("a2c", "env=beside_me:Walk steps=4")).result["steps"] == 4
 
 
 def test_an_existing_run_is_never_overwritten():

@@ -11,6 +11,7 @@ from run_tools import Command, small
 
 import rlcli
 from rlcli.commands.setup import make_plan
+from rlcli.commands.train import check
 from rlcli.config import dotted
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import values_of, written
@@ -182,6 +183,11 @@ def test_every_setting_is_checked_for_type_and_range(algo):
         for wrong in [[[]], *((float("nan"), float("inf"), -1e31, "many") if is_number else ())]:
             with pytest.raises(rlcli.UsageError, match=key):
                 make_plan(dotted.updated(config, {key: wrong}))
+
+
+def test_the_checks_before_a_sweep_see_a_buffer_that_cannot_fit():
+    with pytest.raises(rlcli.UsageError, match=r"replay buffer.* GB"):
+        check(Composer().job(small("iqn", "algo.buffer_size=1e13")))
 
 
 def test_the_command_exits_2_with_one_line():

@@ -6,10 +6,12 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from rlcli import seeding
 from rlcli.algos import ActorCritic, Agent, OffPolicy
+from rlcli.buffers.replay import Replay
 from rlcli.commands.assemble import algorithm, build_agent, head_settings, reject_idle
 from rlcli.engine.backend import Backend, choose_compile
 from rlcli.engine.device import choose_device, choose_threads, computing
@@ -110,6 +112,14 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             "trust": False,  # never a stored config's to claim
         }
         yield Setup(plan, settled, learner, backend)
+
+
+def require_room_for_replay(plan: Plan) -> None:
+    """Without the envs that `set_up` opens first. A buffer takes no memory until it is written."""
+    if isinstance(agent := plan.agent, OffPolicy):
+        spaces = agent.blueprint.spaces
+        actions = np.zeros((plan.config.env.num_envs, spaces.action_size), np.float32)
+        Replay(spaces, actions, agent.settings.buffer_size)
 
 
 def _require_storable(agent: Agent) -> None:

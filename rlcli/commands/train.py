@@ -12,7 +12,7 @@ import numpy as np
 
 from rlcli import store
 from rlcli.commands.run import Run
-from rlcli.commands.setup import Plan, Setup, make_plan, set_up
+from rlcli.commands.setup import Plan, Setup, make_plan, require_room_for_replay, set_up
 from rlcli.config import dotted
 from rlcli.config.composer import Job
 from rlcli.config.overrides import written
@@ -59,7 +59,9 @@ def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callb
     """All the checks of a new run that need no folder and no training envs."""
     if out := job.config["out"]:
         RunFolder(Path(out).expanduser()).require_unused()
-    return start_from_weights(make_plan(job.config, job.typed, factory, callbacks))
+    plan = make_plan(job.config, job.typed, factory, callbacks)
+    require_room_for_replay(plan)
+    return start_from_weights(plan)
 
 
 def start_from_weights(plan: Plan) -> Plan:

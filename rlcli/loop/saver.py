@@ -1,6 +1,6 @@
 """What goes into a checkpoint, and how it comes back."""
 
-from contextlib import suppress
+import math
 from typing import Any
 
 import torch
@@ -12,13 +12,12 @@ from rlcli.errors import UsageError
 from rlcli.loop.collector import Collector, diverged
 from rlcli.loop.evaluation import apart
 from rlcli.loop.learner import Learner
-from rlcli.schema import CheckpointSettings
+from rlcli.schema import CheckpointSettings, EvalSettings
+from rlcli.settings import parse
 from rlcli.spaces import Spaces
 from rlcli.store import tree
 from rlcli.store.checkpoint import Checkpoint, DamagedError
 from rlcli.store.shelf import BEST, Shelf
-
-_YARDSTICK = ("env", "deterministic", "max_steps")  # if one changes, earlier scores do not compare
 
 
 class Saver:
@@ -28,11 +27,18 @@ class Saver:
         self._could_store_envs = True
         # A user's module may hold infinities on purpose, as attention masks do.
         self._meant = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
-        self._best_return = -float("inf")
-        with suppress(DamagedError):
-            best = Checkpoint(shelf.folder / BEST).policy
-            if all(best["config"]["eval"][key] == config["eval"][key] for key in _YARDSTICK):
-                self._best_return = best["eval_return"]
+        self._best_return = self._return_to_beat()
+
+    def _return_to_beat(self) -> float:
+        if (path := self._shelf.folder / BEST).exists():
+            try:
+                best = Checkpoint(path).policy
+            except DamagedError as error:
+                say(f"{error} The next evaluation will replace it.")
+            else:
+                if _yardstick(best["config"]) == _yardstick(self._config):
+                    return float(best["eval_return"])
+        return -math.inf
 
     def require_finite(self) -> None:
         """Weights can be finite and yet so large that what they compute is not."""
@@ -101,6 +107,12 @@ class Saver:
             self._could_store_envs = False
             return None
         return state
+
+
+def _yardstick(config: dict[str, Any]) -> list[Any]:
+    """The settings that scores must share to be compared."""
+    settings = parse(EvalSettings, config["eval"], "eval.")
+    return [settings.env, settings.deterministic, settings.max_steps]
 
 
 def restore(

@@ -88,7 +88,7 @@ class Trainer:
                 self._show(display)
                 evaluation = self._finish()
             except SafeToStop:
-                self._save()
+                self._save()  # and `listening` raises the signal
             finally:
                 display.close()
         return evaluation

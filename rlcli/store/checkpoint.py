@@ -41,7 +41,6 @@ class Segment(NamedTuple):
         segment = cls(start, stop, zlib.crc32(content))
         folder.mkdir(exist_ok=True)
         replace_file(folder / segment.file_name, content)
-        sync_folder(folder)
         return segment
 
 

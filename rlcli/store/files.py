@@ -28,6 +28,7 @@ def replace_file(path: Path, content: bytes) -> None:
     try:
         write_synced(draft, content)
         draft.replace(path)
+        sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -38,7 +38,8 @@ class Shelf:
         if final.exists():
             final.rename(replaced)
         draft.rename(final)
-        sync_folder(self.folder)
+        for folder in self.folder, self._run_path:  # the latter may have gained its two folders
+            sync_folder(folder)
         shutil.rmtree(replaced, ignore_errors=True)
 
     def prune(self, keep: int) -> None:
