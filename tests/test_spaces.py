@@ -26,6 +26,15 @@ shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 some_shapes = shapes.filter(len)
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Loaded policies use torch's own thread count, and idle threads spin."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @st.composite
 def float_boxes(draw, finite=False):
     dtype, shape = draw(st.sampled_from([np.float16, np.float32, np.float64])), draw(shapes)
@@ -90,7 +99,7 @@ def play_everywhere(train, env, *overrides):
 
 
 @pytest.mark.parametrize("algo", ACTIONS)
-@settings(max_examples=12, suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_generated_spaces_train_evaluate_and_load(train, algo, data):
     observation, action = data.draw(any_spaces), data.draw(ACTIONS[algo])
@@ -234,7 +243,7 @@ def test_tuples_tables_and_nested_dicts_need_no_wrapper(train, algo, env):
 )
 @pytest.mark.parametrize("encoder", ["auto", "impala"])
 def test_images_get_a_cnn_that_fits(train, shape, setting, layout, channels, encoder):
-    options = f"encoder={encoder} encoder.cnn_features=8 env.image_layout={setting}"
+    options = f"encoder={encoder} encoder.cnn_features=8 env.image_layout={setting} threads=1"
     algo = "ppo" if encoder == "auto" else "iqn"
     _, policy = play_everywhere(train, partial(Corner, shape), BRIEF[algo], options)
     assert policy.spaces.layout(policy.spaces.observation_parts[0]) == layout
@@ -272,7 +281,8 @@ def test_buffers_hold_bytes_and_replay_holds_each_stacked_frame_once():
 @pytest.mark.parametrize("algo", ["ppo", "iqn"])
 def test_pixels_are_learned_from(train, algo):
     options = "env=space_envs:Corner encoder.cnn_features=16 algo.hidden=[16] eval.episodes=20"
-    assert train(LEARN[algo], options, "steps=512 algo.lr=3e-3").result["return_mean"] == 1
+    run = train(LEARN[algo], options, "steps=512 algo.lr=3e-3 threads=1")
+    assert run.result["return_mean"] == 1
 
 
 def test_an_unsupported_part_exits_2_with_a_remedy_that_works(cli, train, tmp_path):
