@@ -12,7 +12,8 @@ from rlcli.nets.recurrent import GRU, LSTM
 LEARN = {
     "ppo": "algo=ppo steps=3072 algo.rollout_steps=8 algo.epochs=3 algo.batch_size=256 "
     "algo.lr=1e-2",
-    "a2c": "algo=a2c steps=10240 algo.rollout_steps=8 algo.lr=5e-3 algo.normalize_advantage=true",
+    "a2c": "algo=a2c steps=10240 algo.rollout_steps=8 algo.lr=5e-3 algo.normalize_advantage=true "
+    "algo.max_grad_norm=0.5",
     "iqn": "algo=iqn steps=2560 algo.warmup_steps=256 algo.updates_per_step=0.0625 algo.lr=1e-2 "
     "algo.tau=0.2 algo.epsilon_steps=2000",
 }

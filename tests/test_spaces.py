@@ -150,7 +150,8 @@ def test_networks_see_what_gymnasium_flattens(space):
 LEARN = {
     "ppo": "algo=ppo steps=1536 env.num_envs=16 algo.rollout_steps=8 algo.epochs=3 algo.lr=1e-2 "
     "algo.batch_size=128",
-    "a2c": "algo=a2c steps=3072 env.num_envs=16 algo.rollout_steps=2 algo.lr=5e-3",
+    "a2c": "algo=a2c steps=3072 env.num_envs=16 algo.rollout_steps=2 algo.lr=5e-3 "
+    "algo.max_grad_norm=0.5",
     "iqn": "algo=iqn steps=640 env.num_envs=8 algo.warmup_steps=64 algo.lr=1e-2",
     "sac": "algo=sac steps=1200 env.num_envs=8 algo.warmup_steps=200 algo.lr=1e-2 "
     "algo.updates_per_step=0.25 algo.batch_size=64",

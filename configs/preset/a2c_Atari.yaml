@@ -14,4 +14,6 @@ algo:
   hidden: [] # the CNN ends in a dense layer of 512
   activation: relu
   lr_schedule: linear
+  rollout_steps: 5
+  max_grad_norm: 0.5
   critic_loss_weight: 0.25
