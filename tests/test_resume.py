@@ -49,9 +49,9 @@ def stopped(phase, nth, function, *args, **kwargs):
             function(*args, **kwargs)
 
 
-def assert_resumes_exactly(words, first_stop=7):
+def assert_resumes_exactly(words):
     rlcli.train(words, out="twin")
-    stopped("rollout", first_stop, rlcli.train, words, out="run")
+    stopped("rollout", 7, rlcli.train, words, out="run")
     for phase, nth in ("update", 3), ("evaluation", 3), ("rollout", 11), ("update", 2):
         stopped(phase, nth, rlcli.resume, "run")
     rlcli.resume("run")
@@ -92,7 +92,7 @@ def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
 
 def test_a_compiled_run_resumes_exactly_and_opens_eagerly():
     words = "algo=sac env=Pendulum compile=true steps=600 eval.every=300 eval.episodes=1"
-    assert_resumes_exactly([*words.split(), "log.every=100"], first_stop=70)
+    assert_resumes_exactly([*words.split(), "log.every=100", "algo.warmup_steps=200"])
     assert read_json("run")["backend"] == "compiled"
 
     keys = weights("run").keys()
