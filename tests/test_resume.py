@@ -92,7 +92,7 @@ def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
 
 def test_a_compiled_run_resumes_exactly_and_opens_eagerly():
     words = "algo=sac env=Pendulum compile=true steps=600 eval.every=300 eval.episodes=1"
-    assert_resumes_exactly([*words.split(), "log.every=100", "algo.warmup_steps=200"])
+    assert_resumes_exactly([*words.split(), "log.every=100", "algo.warmup_steps=200", STOCK])
     assert read_json("run")["backend"] == "compiled"
 
     keys = weights("run").keys()
