@@ -30,14 +30,14 @@ FRACTIONS = 8  # of IQN, for learning and for its targets
 BOTH = ("sb3", "sbx")
 
 CASES = {
-    "sac-pendulum": Case("sac", "Pendulum-v1", (64, 64), 100, 250, BOTH, ("sbx", 3)),
+    "sac-pendulum": Case("sac", "Pendulum-v1", (64, 64), 100, 500, BOTH, ("sbx", 3)),
     "sac-halfcheetah": Case("sac", "HalfCheetah-v5", (256, 256), 256, 125, BOTH, ("sbx", 1.5)),
     "ppo-cartpole": Case("ppo", "CartPole-v1", (64, 64), 256, 2048, BOTH, ("sbx", 3), 8, 32, 20),
     "ppo-halfcheetah": Case(
         "ppo", "HalfCheetah-v5", (64, 64), 64, 2048, BOTH, ("sbx", 4), 1, 2048, 10
     ),
     "a2c-cartpole": Case("a2c", "CartPole-v1", (64, 64), 40, 4000, ("sb3",), ("sb3", 4), 8, 5),
-    "td3-pendulum": Case("td3", "Pendulum-v1", (64, 64), 100, 250, BOTH, ("sbx", 3)),
+    "td3-pendulum": Case("td3", "Pendulum-v1", (64, 64), 100, 500, BOTH, ("sbx", 3)),
     "iqn-cartpole": Case("iqn", "CartPole-v1", (128, 128), 64, 250, ("tianshou",), ("tianshou", 3)),
     "ppo-pong": Case("ppo", "ALE/Pong-v5", (), 256, 1024, ("sb3",), ("sb3", 1.5), 8, 128, 4),
 }

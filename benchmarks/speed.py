@@ -5,6 +5,7 @@ on the machine, and each is credited with the median of its faster thread count.
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -48,8 +49,11 @@ class Contender:
 def race(name: str, trainers: list[str], repeats: int, seconds: float) -> Rates:
     with ExitStack() as stack:
         counts = sorted({1, len(os.sched_getaffinity(0))})
-        field = [Contender(t, name, threads, stack) for t in trainers for threads in counts]
-        parameters = [contender.answer()["parameters"] for contender in field]
+        field, parameters = [], []
+        for trainer, threads in itertools.product(trainers, counts):
+            # One at a time: thread pools that share cores slow each other a hundredfold.
+            field.append(Contender(trainer, name, threads, stack))
+            parameters.append(field[-1].answer()["parameters"])
         for _ in range(repeats):
             for contender in field:
                 require_same_work(

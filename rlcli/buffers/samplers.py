@@ -22,7 +22,8 @@ class UniformSampler:
     def draw(self, progress: float) -> None:
         status = self.replay.arrays["status"]
         self.slots[:] = self._any_slots(len(self.slots))
-        while len(misses := (status[self.slots] == OPEN).nonzero()[0]):
+        while np.count_nonzero(found := status[self.slots]) < len(found):  # OPEN is zero
+            misses = np.flatnonzero(found == OPEN)
             self.slots[misses] = self._any_slots(len(misses))
 
     def _any_slots(self, count: int) -> np.ndarray:

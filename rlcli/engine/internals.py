@@ -97,11 +97,17 @@ def _overlap_compilers() -> None:
 
 
 def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
-    """The compiler's own lowering takes only constant weights, as in inference."""
-    from torch._inductor.ir import TensorBox
+    """The compiler's own lowering takes only constant weights, and copies transposed ones."""
+    from torch._inductor import ir
     from torch._inductor.mkldnn_ir import LinearUnary
 
-    return TensorBox.create(LinearUnary.create(left, right, *options))  # type: ignore[no-untyped-call]
+    class AnyLayout(LinearUnary):
+        @classmethod
+        def require_contiguous(cls, x: Any) -> Any:
+            return cls.require_stride1(x)
+
+    left = LinearUnary.require_contiguous(LinearUnary.realize_input(left))
+    return ir.TensorBox.create(AnyLayout.create(left, right, *options))  # type: ignore[no-untyped-call]
 
 
 def build_library(

@@ -1,5 +1,6 @@
 """Matrix products for compiled steps, each sent to whatever is fastest at its size."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -10,22 +11,36 @@ from rlcli.engine.internals import onednn_product
 # oneDNN costs about 10 us a call, but runs twice as fast as MKL on AMD's AVX-512 cores.
 _ONEDNN_MIN_MULTIPLIES = 1 << 21
 _ONEDNN_MIN_SIDE = 16
+# A network's first and last layers are thin. As plain arithmetic, they fuse with their neighbours.
+_THIN_MAX_MULTIPLIES = 1 << 16
+_THIN_MAX_SIDE = 4
+
+
+def _sides(left: Tensor, right: Tensor) -> tuple[int, int, int]:
+    return left.shape[-2], left.shape[-1], right.shape[-1]
+
+
+def _is_thin(left: Tensor, right: Tensor) -> bool:
+    sides = _, inner, _ = _sides(left, right)
+    if 1 < inner <= _THIN_MAX_SIDE and right.stride(-1) != 1:
+        return False  # the fused loop would gather its weights one by one
+    return inner == 1 or (min(sides) <= _THIN_MAX_SIDE and math.prod(sides) <= _THIN_MAX_MULTIPLIES)
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    rows, inner, columns = *left.shape[-2:], right.shape[-1]
+    sides = _sides(left, right)
     return (
         left.dtype == torch.float32
-        and rows * inner * columns >= _ONEDNN_MIN_MULTIPLIES
-        and min(rows, inner, columns) >= _ONEDNN_MIN_SIDE
+        and math.prod(sides) >= _ONEDNN_MIN_MULTIPLIES
+        and min(sides) >= _ONEDNN_MIN_SIDE
         and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
     )
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    if left.shape[-1] == 1:
-        return left * right  # an outer product, which fuses with the loop that reads it
+    if _is_thin(left, right):
+        return (left[..., None] * right[..., None, :, :]).sum(-2)
     if not _suits_onednn(left, right):
         return left @ right
     if left.dim() == 2:

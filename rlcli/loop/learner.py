@@ -44,16 +44,16 @@ class UpdateStep:
         self._metrics, self.errors = outputs["metrics"], outputs.get(ERRORS)
         self.sums, self.count = np.zeros(len(self.names)), 0
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self) -> None:
         self._step()
-        values = self._metrics.tolist()
-        metrics = dict(zip(self.names, values, strict=True))
-        if not math.isfinite(sum(values)):
-            culprit = next(name for name, value in metrics.items() if not math.isfinite(value))
+        if not math.isfinite(sum(self._metrics.tolist())):
+            culprit = next(name for name, x in self.latest().items() if not math.isfinite(x))
             raise diverged(self._collector.steps, culprit)
         self.sums += self._metrics
         self.count += 1
-        return metrics
+
+    def latest(self) -> dict[str, float]:
+        return dict(zip(self.names, self._metrics.tolist(), strict=True))
 
     def take_means(self) -> dict[str, float]:
         means = dict(zip(self.names, self.sums / self.count, strict=True)) if self.count else {}

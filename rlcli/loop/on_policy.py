@@ -93,7 +93,8 @@ class OnPolicyLearner(Learner):
         while len(self._due) and not stop.signum:
             self._starts[:], self._due = self._due[0], self._due[1:]
             self.updates += 1
-            if self.agent.has_gone_far_enough(self._update()):
+            self._update()
+            if self.agent.has_gone_far_enough(self._update.latest()):
                 self._due = self._due[:0]
 
     def _plan(self) -> None:
