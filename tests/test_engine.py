@@ -31,7 +31,7 @@ def assert_same_weights(first, second):
     [
         "algo=sac env=Pendulum preset=auto algo.warmup_steps=30 steps=40",
         # Wide enough for its products to go to oneDNN.
-        "algo=td3 env=Pendulum algo.hidden=[128,128] algo.batch_size=128 algo.warmup_steps=30 "
+        "algo=td3 env=Pendulum algo.hidden=[256,64] algo.batch_size=128 algo.warmup_steps=30 "
         "algo.n_step=3 env.frame_stack=2 algo.optimizer=adamw head.smoothing=0.5 steps=40",
         "algo=iqn env=Taxi algo.hidden=[16] algo.warmup_steps=30 algo.prioritized=true "
         "algo.munchausen=0.9 algo.double=true head.dueling=true algo.optimizer=sgd steps=70",

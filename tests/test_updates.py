@@ -10,6 +10,7 @@ from learning_envs import plan_for
 from torch import distributions, nn, tensor
 from torch.testing import assert_close
 
+import rlcli
 from rlcli.buffers.batches import Features
 from rlcli.buffers.rollout import Minibatch
 
@@ -236,3 +237,13 @@ def test_munchausen_targets(temperature):
     settings = f"algo.munchausen=0.9 algo.munchausen_temperature={temperature}"
     assert iqn_targets(settings) == pytest.approx([1 + bonus + 0.5 * value for value in soft])
     assert iqn_targets(settings, [True, False]) == pytest.approx([1 + bonus + 0.5 * 2] * 2)
+
+
+@pytest.mark.parametrize("width", [8, 256], ids=["batched", "a head each"])
+def test_each_critic_has_weights_of_its_own(train, width):
+    run = train(f"algo=sac env=Pendulum steps=1 algo.critics=3 algo.hidden=[{width}]")
+    critics = rlcli.load(run).agent.critics
+    values = critics(torch.ones(5, 3), torch.ones(5, 1))
+    assert values.shape == (3, 5)
+    assert len(values[:, 0].unique()) == 3
+    assert sum(p.numel() for p in critics.parameters()) == 3 * (5 * width + width + 1)

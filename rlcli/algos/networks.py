@@ -11,6 +11,8 @@ from rlcli.nets.encoder import Inputs
 from rlcli.nets.layers import Layers
 from rlcli.nets.trunk import State
 
+_WIDE = 256
+
 
 def critic_layers(agent: Agent, settings: CriticSettings) -> Layers:
     return replace(agent.layers, layer_norm=settings.layer_norm or settings.critic_layer_norm)
@@ -46,21 +48,32 @@ class Actor(nn.Module):
 
 
 class Critics(nn.Module):
-    """State-action critics, as one batched network on one encoder. Returns [critics, batch]."""
+    """State-action critics on one encoder. Returns [critics, batch].
+
+    Narrow ones are one batched head, which saves calls. Wide ones are a head each, so that threads
+    can split every layer by rows and keep their own rows in their own cache.
+    """
 
     def __init__(self, agent: Agent, settings: CriticSettings, count: int) -> None:
         super().__init__()
-        layers = critic_layers(agent, settings)
+        layers, hidden = critic_layers(agent, settings), settings.widths("critic")
         self.trunk = agent.make_trunk("critic", (), layers)
-        self.head = Head(
-            self.trunk.out_features + agent.blueprint.spaces.action_size,
-            out_features=1,
-            layers=replace(layers, copies=count),
-            hidden=settings.widths("critic"),
-            gain=settings.critic_gain,
-            loss_weight=settings.critic_loss_weight,
+        is_wide = max(hidden, default=0) >= _WIDE
+        self.head, *others = (
+            Head(
+                self.trunk.out_features + agent.blueprint.spaces.action_size,
+                out_features=1,
+                layers=layers if is_wide else replace(layers, copies=count),
+                hidden=hidden,
+                gain=settings.critic_gain,
+                loss_weight=settings.critic_loss_weight,
+            )
+            for _ in range(count if is_wide else 1)
         )
+        self.other_heads = nn.ModuleList(others)
 
     def forward(self, inputs: Inputs, action: Tensor) -> Tensor:
         features, _ = self.trunk(inputs, {})
-        return self.head.project(torch.cat([features, action], -1)).squeeze(-1)
+        pairs = torch.cat([features, action], -1)
+        values = [head(pairs).view(-1, len(pairs)) for head in (self.head, *self.other_heads)]
+        return torch.cat(values) if self.other_heads else values[0]

@@ -128,7 +128,6 @@ def build_library(
         "reorder_for_locality": False,
         "reorder_for_peak_memory": False,
         "cpp.threads": threads,
-        "cpp.min_chunk_size": 8192,  # below this, waking a second thread costs more than it saves
         "cpp.use_decompose_tanh": True,  # through exp, which is three times as fast
         # The rest only shorten the build.
         "pattern_matcher": False,

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from rlcli.engine.internals import onednn_product
 
-# oneDNN costs about 10 us a call, but runs twice as fast as MKL on AMD's AVX-512 cores.
+# oneDNN costs about 10 us a call, but runs twice as fast as MKL on AMD's AVX-512 cores, and it
+# shares smaller products among threads.
 _ONEDNN_MIN_MULTIPLIES = 1 << 21
-_ONEDNN_MIN_SIDE = 16
+_ONEDNN_MIN_MULTIPLIES_THREADED = 3 << 18
+_ONEDNN_MIN_SIDE = 8
 # A network's first and last layers are thin. As plain arithmetic, they fuse with their neighbours.
 _THIN_MAX_MULTIPLIES = 1 << 16
 _THIN_MAX_SIDE = 4
@@ -28,10 +30,11 @@ def _is_thin(left: Tensor, right: Tensor) -> bool:
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    sides = _sides(left, right)
+    sides, threaded = _sides(left, right), torch.get_num_threads() > 1
+    least = _ONEDNN_MIN_MULTIPLIES_THREADED if threaded else _ONEDNN_MIN_MULTIPLIES
     return (
         left.dtype == torch.float32
-        and math.prod(sides) >= _ONEDNN_MIN_MULTIPLIES
+        and math.prod(sides) >= least
         and min(sides) >= _ONEDNN_MIN_SIDE
         and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
