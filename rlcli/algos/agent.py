@@ -160,7 +160,7 @@ class Agent(nn.Module):
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that have no effect on this agent, each with what would give it one."""
-        idle = {}
+        idle: dict[str, str] = {}
         if self.settings.init != "orthogonal":
             gains = ("algo.hidden_gain", "algo.critic_gain", "head.gain")
             idle |= dict.fromkeys(gains, "algo.init=orthogonal")

@@ -89,7 +89,7 @@ class Transitions:
         stack = self._replay.frame_stack
         frames = torch.stack(self._trail(slots, stack - 1), 1).flatten() if stack > 1 else slots
         names = self._replay.frame_names
-        return {name: self._read(name, frames).unflatten(0, (-1, stack)) for name in names}
+        return {name: torch.unflatten(self._read(name, frames), 0, (-1, stack)) for name in names}
 
 
 class Sequences(Transitions):

@@ -46,11 +46,12 @@ Space = dict[str, Dimension]
 def dimension(override: Override) -> Dimension:
     sweep: Any = override.value()
     log = "log" in getattr(sweep, "tags", ())
-    if isinstance(sweep, IntervalSweep):
-        whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
-        span = Span(sweep.start, sweep.end, whole, log)
-    elif isinstance(sweep, RangeSweep) and isinstance(sweep.start, int) and sweep.step == 1:
-        span = Span(sweep.start, math.ceil(sweep.stop) - 1, whole=True, log=log)
+    start: Any = getattr(sweep, "start", None)
+    if isinstance(sweep, IntervalSweep) and sweep.end is not None:
+        whole = isinstance(start, int) and isinstance(sweep.end, int)
+        span = Span(start, sweep.end, whole, log)
+    elif isinstance(sweep, RangeSweep) and isinstance(start, int) and sweep.step == 1:
+        span = Span(start, math.ceil(sweep.stop or 0) - 1, whole=True, log=log)
     else:
         texts = list(itertools.islice(override.sweep_string_iterator(), MAX_CHOICES + 1))
         if not 0 < len(texts) <= MAX_CHOICES:
@@ -67,9 +68,8 @@ def find_space(name: str, config_dirs: Sequence[str]) -> Path:
     """A file's path, or its name in a `space` folder. The user's folders come before rlcli's."""
     if name.endswith((".yaml", ".yml")):
         return Path(name).expanduser()
-    files = {
-        f.stem: f for folder in (CONFIGS, *config_dirs) for f in Path(folder).glob("space/*.yaml")
-    }
+    folders = CONFIGS, *map(Path, config_dirs)
+    files = {file.stem: file for folder in folders for file in folder.glob("space/*.yaml")}
     if name not in files:
         raise UsageError(
             f"There is no search space {name}.{suggestion(name, files)} "

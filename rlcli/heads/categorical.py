@@ -62,8 +62,8 @@ class Options(nn.Module):
     def arrange(self, scores: Tensor) -> Tensor:
         """From [batch, all options] to [batch, choices, options], padding the shorter choices."""
         if not self.ragged:
-            return scores.unflatten(-1, self.shape)
-        padded = scores.index_select(-1, self.positions).unflatten(-1, self.shape)
+            return torch.unflatten(scores, -1, self.shape)
+        padded = torch.unflatten(scores.index_select(-1, self.positions), -1, self.shape)
         return torch.where(self.exists, padded, FORBIDDEN)
 
     def choices(self, logits: Tensor, mask: Tensor | None) -> Choices:

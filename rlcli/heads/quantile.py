@@ -55,7 +55,7 @@ class Quantile(Head):
             fractions = torch.rand(len(features), fractions, device=features.device)
         embedded = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
         values = self.project((features[:, None] * embedded).flatten(0, 1))
-        values = values.unflatten(0, (-1, fractions.shape[1]))
+        values = torch.unflatten(values, 0, (-1, fractions.shape[1]))
         if self.dueling:
             state_value, advantage = values[..., :1], values[..., 1:]
             values = state_value + advantage - advantage.mean(-1, keepdim=True)

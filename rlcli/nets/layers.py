@@ -37,7 +37,7 @@ class Layers:
         if self.init == "orthogonal":
             for name, parameter in layer.named_parameters():
                 if name.endswith("weight") and parameter.dim() > 1:
-                    nn.init.orthogonal_(parameter, self.gain if gain is None else gain)  # type: ignore[arg-type]
+                    nn.init.orthogonal_(parameter, self.gain if gain is None else gain)
                 elif name.endswith("bias"):
                     nn.init.zeros_(parameter)
         return layer
