@@ -1,19 +1,20 @@
 # @package _global_
 # For head=gaussian and head=squashed. The entropy bonus keeps the latter's tanh from saturating.
-steps: 100_000
+steps: 180_000
 env:
   num_envs: 16
   normalize_obs: true
   normalize_reward: true
 algo:
   rollout_steps: 64
-  batch_size: 512
+  batch_size: 256
   lr_schedule: linear
   lr: 3e-3
-  gamma: 0.95
+  gamma: 0.96
   gae_lambda: 0.9
-  entropy_weight: 0.02
+  epochs: 8
+  entropy_weight: 0.01
 eval:
-  every: 50_000
+  every: 60_000
 log:
   every: 3200
