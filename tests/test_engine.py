@@ -14,7 +14,7 @@ from rlcli.engine.step import Step
 from rlcli.engine.tape import record
 
 SMALL_SAC = "algo=sac env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=10 steps=20"
-SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] steps=40"
+SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] algo.rollout_steps=5 steps=40"
 MAIN_JOB = ["train", "algo=sac", "env=Pendulum", "steps=600", "compile=true", "eval.episodes=1"]
 
 
@@ -29,7 +29,7 @@ def assert_same_weights(first, second):
 @pytest.mark.parametrize(
     "settings",
     [
-        "algo=sac env=Pendulum preset=auto algo.warmup_steps=30 steps=40",
+        "algo=sac env=Pendulum preset=auto algo.warmup_steps=30 steps=52",
         # Wide enough for its products to go to oneDNN.
         "algo=td3 env=Pendulum algo.hidden=[256,64] algo.batch_size=128 algo.warmup_steps=30 "
         "algo.n_step=3 env.frame_stack=2 algo.optimizer=adamw head.smoothing=0.5 steps=40",

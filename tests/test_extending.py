@@ -64,7 +64,8 @@ def test_the_examples_parts_learn_and_take_overrides(train):
     [
         "algo=sac env=Pendulum encoder=waves algo.warmup_steps=4",
         "algo=iqn env=CartPole encoder=waves algo.warmup_steps=4",
-        "algo=a2c env=Blackjack encoder.preprocessor={_target_:parts.Waves,waves:32}",
+        "algo=a2c env=Blackjack algo.rollout_steps=4 "
+        "encoder.preprocessor={_target_:parts.Waves,waves:32}",
     ],
 )
 def test_an_encoder_serves_the_built_in_algorithms(train, settings):

@@ -135,7 +135,7 @@ def test_the_origin_tells_the_command_the_versions_and_the_commit():
 
 
 def test_best_is_the_checkpoint_with_the_highest_evaluation():
-    run = rlcli.train(small("a2c", "eval.every=12 algo.lr=0.3"))
+    run = rlcli.train(small("a2c", "eval.every=12 algo.lr=0.3 algo.max_grad_norm=0.5"))
     scores = dict(curves(run)["eval/return"])
     best = read_json(run, "checkpoints/best/policy.json")
     assert len(set(scores.values())) > 2

@@ -77,7 +77,7 @@ class ActorCritic(Agent):
 
     def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
         inputs = self.observe(obs)
-        if self.critic.trunk is not None and self.critic.trunk.state_size:
+        if "critic" in self.state_sizes and self.critic.trunk is not None:
             _, state = self.critic.trunk(inputs, state)  # or later values would forget this step
         return self.actor.act(inputs, mask_of(obs), state, deterministic)
 

@@ -102,5 +102,6 @@ class Learner(Listener):
     def load(self, state: dict[str, Any], checkpoint: Checkpoint, with_replay: bool) -> None:
         self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]
         fill(self.scales.arrays, state["scales"])
-        for step, (sums, count) in zip(self.update_steps, state["metrics"], strict=True):
-            step.sums[:], step.count = sums, count
+        if len(state["metrics"]) == len(self.update_steps):  # a new policy_delay may regroup them
+            for step, (sums, count) in zip(self.update_steps, state["metrics"], strict=True):
+                step.sums[:], step.count = sums, count
