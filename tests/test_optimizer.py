@@ -101,7 +101,7 @@ def test_an_agent_knows_whether_its_schedules_follow_the_budget(settings, follow
 @pytest.mark.parametrize("name", ["NAdam", "adafactor", "torch.optim.Adadelta"])
 def test_other_torch_optimisers_train_eagerly_and_say_why(name, capsys):
     settings = "algo=a2c env=CartPole preset=none steps=20 eval.episodes=1 compile=true"
-    run = rlcli.train(settings.split(), f"algo.optimizer={name}")
+    run = rlcli.train(settings.split(), f"algo.optimizer={name}", "algo.rollout_steps=5")
     assert (run.result["backend"], run.result["updates"]) == ("eager", 4)
     assert "optimiser" in "".join(capsys.readouterr())
 
