@@ -1,5 +1,5 @@
 # @package _global_
-# One critic is less timid than two, and a small buffer lets it forget the early crashes.
+# One critic halves the cost, and a small buffer lets it forget the early crashes.
 steps: 200_000
 env:
   num_envs: 4
