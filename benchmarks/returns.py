@@ -199,7 +199,7 @@ def publish(new: dict[str, Any]) -> None:
     page = PAGE.read_text()
     for marker, group in ("presets", presets), ("defaults", defaults):
         between = rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between, f"\n{table(group, results)}\n", page)
+        page = re.sub(between, f"\n{table(group, results)}\n", page, count=1)
     PAGE.write_text(page)
     if presets:
         picture(presets, results).savefig(PAGE.with_suffix(".png"), dpi=90)
