@@ -4,10 +4,10 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Agent, Blueprint, CriticSettings, Tensors
-from rlcli.algos.limits import SequenceLength
+from rlcli.algos.agent import Agent, Blueprint, Tensors
 from rlcli.algos.losses import standardized
 from rlcli.algos.networks import Actor, critic_layers
+from rlcli.algos.settings import CriticSettings, SequenceLength
 from rlcli.buffers.rollout import Minibatch
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError

@@ -1,16 +1,17 @@
-"""What every algorithm has: common settings, coders for the env's spaces, and part makers."""
+"""What every algorithm has: coders for the env's spaces, makers of its parts, and schedules."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
-from rlcli.engine.knob import Knob, Schedule
+from rlcli.algos.optimizers import build_optimizer, has_epsilon
+from rlcli.algos.settings import AgentSettings
+from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Optimizer, Target
 from rlcli.errors import UsageError
 from rlcli.heads import Distribution, Head, PolicyHead
@@ -19,29 +20,9 @@ from rlcli.nets.layers import Layers, layer_class
 from rlcli.nets.moments import Moments
 from rlcli.nets.observations import ObservationCoder, Observations
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import (
-    Correlation,
-    NonNegative,
-    Positive,
-    Section,
-    Share,
-    Widths,
-    convert,
-    locate,
-    parameters,
-    reject_unknown,
-)
 from rlcli.spaces import Spaces
 
 Tensors = dict[str, Tensor]
-
-# The compiled optimisers take these without passing them by torch's own checks.
-_OPTIMIZER_OPTIONS = {
-    "betas": tuple[Correlation, Correlation],
-    "alpha": Share,
-    "momentum": NonNegative,
-    "weight_decay": NonNegative,
-}
 
 
 @dataclass(frozen=True)
@@ -53,51 +34,6 @@ class Blueprint:
     head: Callable[..., Any]
     normalize_obs: bool = False
     normalize_reward: bool = False
-
-
-class AgentSettings(Section):
-    lr: Positive
-    lr_schedule: Schedule
-    gamma: Share
-    hidden: Widths
-    activation: str
-    layer_norm: bool
-    dense: str
-    init: Literal["torch", "orthogonal"]
-    hidden_gain: Positive
-    optimizer: str
-    optimizer_eps: Positive | None
-    optimizer_options: dict[str, Any]
-    max_grad_norm: Positive | None
-
-    # The settings that shape what a checkpoint holds, which a resumed run cannot change.
-    fixed: ClassVar[tuple[str, ...]] = (
-        *("hidden", "activation", "layer_norm", "dense", "init", "hidden_gain"),
-        *("optimizer", "optimizer_options"),
-    )
-
-
-class CriticSettings(AgentSettings):
-    """For algorithms with an actor and a critic."""
-
-    actor_hidden: Widths | None
-    critic_hidden: Widths | None
-    critic_lr: Positive | None
-    critic_layer_norm: bool
-    critic_gain: Positive
-    critic_loss_weight: Positive
-
-    fixed = (
-        *AgentSettings.fixed,
-        "actor_hidden",
-        "critic_hidden",
-        "critic_layer_norm",
-        "critic_gain",
-    )
-
-    def widths(self, part: Literal["actor", "critic"]) -> Widths:
-        own = self.actor_hidden if part == "actor" else self.critic_hidden
-        return self.hidden if own is None else own
 
 
 class Agent(nn.Module):
@@ -169,7 +105,7 @@ class Agent(nn.Module):
             idle |= dict.fromkeys(sequences, "encoder=gru or encoder=lstm")
         if not self.observe.images:
             idle |= dict.fromkeys(("encoder.cnn", "encoder.cnn_features"), "image observations")
-        if not self._has_epsilon:
+        if not has_epsilon(self.settings):
             idle["algo.optimizer_eps"] = "an optimiser that has an epsilon"
         return idle
 
@@ -205,45 +141,7 @@ class Agent(nn.Module):
         return head
 
     def make_optimizer(self, *networks: nn.Module, lr: float | None = None) -> Optimizer:
-        settings, kind = self.settings, self._optimizer_class
-        options, rate = self._optimizer_options(), Knob(lr or settings.lr, settings.lr_schedule)
-        try:
-            return Optimizer(
-                *networks, kind=kind, options=options, lr=rate, max_grad_norm=settings.max_grad_norm
-            )
-        except (TypeError, ValueError) as error:
-            raise UsageError(
-                f"algo.optimizer={settings.optimizer} cannot be built with "
-                f"algo.optimizer_options={settings.optimizer_options}: {error}"
-            ) from None
-
-    def _optimizer_options(self) -> dict[str, Any]:
-        given, prefix = self.settings.optimizer_options, "algo.optimizer_options."
-        reject_unknown(given, parameters(self._optimizer_class).keys() - {"params", "lr"}, prefix)
-        types: dict[str, Any] = dict(_OPTIMIZER_OPTIONS)
-        if self._has_epsilon:
-            types["eps"] = Positive
-            if self.settings.optimizer_eps is not None:
-                given = {"eps": self.settings.optimizer_eps} | given
-        return {k: convert(v, types.get(k, Any), prefix + k) for k, v in given.items()}
-
-    @property
-    def _has_epsilon(self) -> bool:
-        eps = parameters(self._optimizer_class).get("eps")
-        return eps is not None and not isinstance(eps.default, tuple)  # Adafactor's is a pair
-
-    @cached_property
-    def _optimizer_class(self) -> type[torch.optim.Optimizer]:
-        known = {name: member for name, member in vars(torch.optim).items() if name[0].isupper()}
-        kind = locate(self.settings.optimizer, "algo.optimizer", known)
-        if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
-            raise UsageError(f"algo.optimizer={self.settings.optimizer} is not a torch optimiser.")
-        if issubclass(kind, torch.optim.LBFGS | torch.optim.SparseAdam):
-            raise UsageError(
-                f"algo.optimizer={self.settings.optimizer} cannot step from one dense gradient. "
-                "Try adam, adamw, rmsprop or sgd."
-            )
-        return kind
+        return build_optimizer(networks, self.settings, lr or self.settings.lr)
 
     def scale_reward(self, reward: Tensor) -> Tensor:
         return reward if self.return_moments is None else self.return_moments.rescale(reward)

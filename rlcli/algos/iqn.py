@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos.agent import Blueprint, Tensors, activations
-from rlcli.algos.limits import BurnIn, Fractions, SequenceLength
 from rlcli.algos.losses import quantile_huber
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings, Update
+from rlcli.algos.settings import BurnIn, Fractions, SequenceLength
 from rlcli.buffers.batches import Features, Transitions
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target

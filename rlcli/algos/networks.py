@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Agent, CriticSettings
+from rlcli.algos.agent import Agent
+from rlcli.algos.settings import CriticSettings
 from rlcli.heads import Distribution, Head, PolicyHead, Sample
 from rlcli.nets.encoder import Inputs
 from rlcli.nets.layers import Layers

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors
-from rlcli.algos.limits import ReturnSteps
+from rlcli.algos.agent import Agent, Blueprint, Tensors
+from rlcli.algos.settings import AgentSettings, ReturnSteps
 from rlcli.buffers.batches import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from rlcli.algos.actor_critic import ActorCritic, ActorCriticSettings
 from rlcli.algos.agent import Blueprint, Tensors
-from rlcli.algos.limits import Epochs
 from rlcli.algos.losses import clipped_surrogate, clipped_value_error
+from rlcli.algos.settings import Epochs
 from rlcli.buffers.rollout import Minibatch
 from rlcli.engine.knob import Knob, Schedule
 from rlcli.settings import Count, Positive

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from rlcli.algos.agent import Blueprint, CriticSettings, Tensors
-from rlcli.algos.limits import Ensemble
+from rlcli.algos.agent import Blueprint, Tensors
 from rlcli.algos.networks import Actor, Critics
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings, Update
+from rlcli.algos.settings import CriticSettings, Ensemble
 from rlcli.buffers.batches import Transitions
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Distribution
