@@ -46,6 +46,12 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(np.array_equal(first[k], second[k]) for k in first)
 
 
+def assert_close_weights(run, other):
+    found, expected = (np.concatenate([*map(np.ravel, weights(r).values())]) for r in (run, other))
+    # Far less than one Adam step. A few weights have gradients that are all rounding error.
+    assert np.mean(np.isclose(found, expected, rtol=1e-4, atol=2e-5)) > 0.99
+
+
 def curves(run):
     """Every scalar in the event files, with none of TensorBoard's discarding of stale points."""
     events = EventAccumulator(os.fspath(run), {"scalars": 0}, purge_orphaned_data=False).Reload()

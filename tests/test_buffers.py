@@ -1,6 +1,7 @@
 """Replay, samplers, rollouts and normalisers, against naive models."""
 
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_card import simulated_card
 
 from rlcli import UsageError
 from rlcli.buffers.batches import Sequences, Transitions
+from rlcli.buffers.feeds import feed_for
 from rlcli.buffers.replay import Replay
 from rlcli.buffers.rollout import Rollout
 from rlcli.buffers.samplers import PrioritizedSampler, SumTree, UniformSampler
@@ -20,6 +23,7 @@ from rlcli.spaces import Spaces
 
 GAMMA = 0.5
 seeds = st.integers(0, 999)
+each_place = pytest.mark.parametrize("place", ["host", "mirror", "excerpt"])
 
 
 @dataclass
@@ -80,12 +84,19 @@ class World:
             self.step()
         return self
 
-    def arguments(self, sampler, n_step):
+    def feed(self, place, sampler, reach):
+        free_memory = 2**40 if place == "mirror" else 0
+        with nullcontext() if place == "host" else simulated_card(free_memory):
+            return feed_for(self.replay, sampler.slots, torch.device("cpu"), reach)
+
+    def arguments(self, sampler, feed, n_step):
         sampler.draw(0)
-        drawn = map(torch.from_numpy, (sampler.slots, sampler.weights))
-        return self.replay, *drawn, torch.tensor(GAMMA), n_step
+        feed.deliver()
+        drawn = map(torch.from_numpy, (feed.slots, sampler.weights))
+        return feed.reader, *drawn, torch.tensor(GAMMA), n_step
 
 
+@each_place
 @given(
     size=st.integers(8, 40),
     envs=st.integers(1, 4),
@@ -95,12 +106,15 @@ class World:
     prioritized=st.booleans(),
     seed=seeds,
 )
-def test_transitions_are_what_happened(size, envs, stack, n_step, end_odds, prioritized, seed):
+def test_transitions_are_what_happened(
+    place, size, envs, stack, n_step, end_odds, prioritized, seed
+):
     world = World(size, envs, stack, end_odds=end_odds, seed=seed)
     arguments = world.replay, 16, world.rng
     sampler = PrioritizedSampler(*arguments, 1, 1) if prioritized else UniformSampler(*arguments)
+    feed = world.feed(place, sampler, (stack - 1, n_step))
     for steps in world.rng.integers(1, 12, 12):
-        batch = Transitions(*world.run(steps).arguments(sampler, n_step))
+        batch = Transitions(*world.run(steps).arguments(sampler, feed, n_step))
         sampler.report(world.rng.random(16))
         for row, frame in enumerate(batch.action.tolist()):
             episode, time = world.places[frame]
@@ -122,6 +136,7 @@ def running_total(obs, state, first):
     return torch.cat(features), {"total": total}
 
 
+@each_place
 @given(
     envs=st.integers(1, 3),
     stack=st.integers(1, 2),
@@ -131,13 +146,14 @@ def running_total(obs, state, first):
     seed=seeds,
 )
 def test_sequences_stay_within_an_episode_and_remember_their_burn_in(
-    envs, stack, n_step, length, burn_in, seed
+    place, envs, stack, n_step, length, burn_in, seed
 ):
     world = World(20, envs, stack, burn_in, seed=seed)
     sampler = UniformSampler(world.replay, 6, world.rng)
+    feed = world.feed(place, sampler, (stack - 1 + burn_in, length - 1 + n_step))
     for steps in world.rng.integers(1, 15, 6):
         batch = Sequences(
-            *world.run(steps).arguments(sampler, n_step), length=length, burn_in=burn_in
+            *world.run(steps).arguments(sampler, feed, n_step), length=length, burn_in=burn_in
         )
         features = batch.features(running_total, {"total": torch.zeros(6)})
         columns = batch.action, batch.weight, features.now(), features.later(), batch.outcome.reward
@@ -161,7 +177,8 @@ def test_sequences_stay_within_an_episode_and_remember_their_burn_in(
 
 
 def shares(world, sampler):
-    counts = Counter(Transitions(*world.arguments(sampler, 1)).action.tolist())
+    feed = world.feed("host", sampler, (0, 1))
+    counts = Counter(Transitions(*world.arguments(sampler, feed, 1)).action.tolist())
     return {frame: count / len(sampler.slots) for frame, count in counts.items()}
 
 

@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from run_tools import assert_close_weights, weights
+from simulated_card import simulated_card
 
 import rlcli
 from rlcli.commands.setup import make_plan, set_up
 from rlcli.config.composer import Composer
+from rlcli.engine import card, internals
 from rlcli.engine.device import choose_device
 from rlcli.engine.internals import tree_leaves, tree_map_only
+from rlcli.loop.stop import StopRequest
 
 OFF_POLICY = "algo.hidden=[16] algo.batch_size=16 algo.warmup_steps=30"
 CASES = {
@@ -20,6 +24,10 @@ CASES = {
     "a2c": "algo=a2c env=Taxi algo.critic_outputs=per_action",
 }
 each_algorithm = pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
+
+
+def plan_for(settings, device):
+    return make_plan(Composer().job([*settings.split(), "preset=none", device]).config)
 
 
 @pytest.mark.parametrize(
@@ -50,25 +58,116 @@ def test_steps_keep_to_the_agents_device(settings, monkeypatch):
     meta = torch.device("meta")
     # Keeps each parameter the same object, as a move to a card does.
     monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
-    plan = make_plan(Composer().job([*settings.split(), "preset=none", "device=cpu"]).config)
-    with set_up(plan) as setup:
+    with set_up(plan_for(settings, "device=cpu")) as setup:
         learner = setup.learner
-        (getattr(learner, "replay", None) or learner.rollout).columns.mirror_on(meta)
-        plan.agent.to_empty(device=meta)
+        columns = (getattr(learner, "replay", None) or learner.rollout).columns.tensors
+        columns.update({name: tensor.to(meta) for name, tensor in columns.items()})
+        setup.plan.agent.to_empty(device=meta)
         for step in setup.backend.steps:
             inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(meta), step.inputs)
             assert {output.device for output in tree_leaves(step.function(*inputs))} == {meta}
 
 
+def test_running_out_of_memory_is_explained(train):
+    def exhaust(event):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with pytest.raises(rlcli.RunError, match="cpu ran out of memory"):
+        train(CASES["a2c"], "steps=40", callbacks=[exhaust])
+
+
+@each_algorithm
+@pytest.mark.parametrize("free_memory", [2**40, 0], ids=["roomy", "full"])
+def test_a_simulated_card_learns_exactly_as_the_cpu_does(train, settings, free_memory):
+    """Its checkpoint resumes on the CPU and back, with a replay buffer that wraps."""
+    wrapping = "algo.buffer_size=40" if OFF_POLICY in settings else ""
+    words = settings, wrapping, "env.num_envs=2 env.max_episode_steps=13 device=cpu"
+    with simulated_card(free_memory):
+        run = train(*words, "steps=64")
+    run = rlcli.resume(run, steps=96, quiet=True)
+    with simulated_card(free_memory):
+        run = rlcli.resume(run, steps=160, quiet=True)
+    expected = train(*words, "steps=64")
+    for steps in 96, 160:
+        expected = rlcli.resume(expected, steps=steps, quiet=True)
+    np.testing.assert_equal(weights(run), weights(expected))
+
+
+def fail(*arguments):
+    raise RuntimeError("no such kernel\nand a long explanation")
+
+
+@pytest.mark.parametrize(
+    ("fuse", "capture", "notice", "backend"),
+    [
+        (fail, None, "Running without fused kernels: no such kernel", "cuda-graph"),
+        (lambda *_: lambda: None, None, "without fused kernels: a compiled step dis", "cuda-graph"),
+        (fail, fail, "Running eagerly: capturing a CUDA graph failed: no such kernel", "eager"),
+        (fail, lambda job: lambda: None, "Running eagerly: a compiled step disagreed", "eager"),
+    ],
+    ids=["fusing fails", "fused kernels disagree", "capture fails", "the graph disagrees"],
+)
+def test_a_failure_on_the_card_costs_only_speed(
+    train, capsys, monkeypatch, fuse, capture, notice, backend
+):
+    monkeypatch.setattr(internals, "fuse", fuse)
+    words = [*CASES["sac"].split(), "preset=none", "steps=50", "eval.episodes=1"]
+    with simulated_card(**({"capture": capture} if capture else {})):
+        run = rlcli.train(words, compile=True, device="cpu")
+    assert notice in capsys.readouterr().err
+    assert run.result["backend"] == backend
+    np.testing.assert_equal(weights(run), weights(train(*words, device="cpu")))
+
+
+def test_fused_kernels_stand_in_on_a_simulated_card(train, capsys, monkeypatch, build_cache):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(build_cache / "inductor"))
+    words = [*CASES["sac"].split(), "preset=none", "steps=50", "eval.episodes=1"]
+    with simulated_card():
+        run = rlcli.train(words, compile=True, device="cpu")
+    assert "Running" not in capsys.readouterr().err
+    assert run.result["backend"] == "cuda-graph"
+    assert_close_weights(run, train(*words, device="cpu"))
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 @each_algorithm
-def test_a_run_moves_between_a_card_and_the_cpu(train, settings):
-    run = train(settings, "steps=80 device=cuda", compile=True)
-    assert run.result["backend"] == "cuda-graph"
-    obs, _ = run.make_env().reset(seed=0)
-    on_card, on_cpu = (rlcli.load(run, device=device).act(obs) for device in ("cuda", "cpu"))
-    np.testing.assert_allclose(on_card, on_cpu, atol=1e-3)
-    for steps, device in (160, "cpu"), (240, "cuda"):
-        run = rlcli.resume(run, steps=steps, device=device, compile=False, quiet=True)
-        assert run.result["steps"] == steps
+class TestOnACard:
+    def test_fused_graphs_learn_as_eager_steps_do(self, train, capsys, settings):
+        words = [*settings.split(), "preset=none", "steps=48", "eval.episodes=1", "device=cuda"]
+        run = rlcli.train(words, compile=True)
+        assert "Running" not in capsys.readouterr().err
+        assert run.result["backend"] == "cuda-graph"
+        assert_close_weights(run, train(*words))
+
+    def test_a_run_moves_between_the_card_and_the_cpu(self, train, settings):
+        run = train(settings, "steps=80 device=cuda")
+        obs, _ = run.make_env().reset(seed=0)
+        on_card, on_cpu = (rlcli.load(run, device=place).act(obs) for place in ("cuda", "cpu"))
+        np.testing.assert_allclose(on_card, on_cpu, atol=1e-3)
+        for steps, device in (160, "cpu"), (240, "cuda"):
+            run = rlcli.resume(run, steps=steps, device=device, quiet=True)
+            assert (run.result["steps"], run.config["device"][:4]) == (steps, device)
+
+    def test_a_full_card_learns_as_a_roomy_one(self, train, monkeypatch, settings):
+        roomy = train(settings, "steps=48 device=cuda")
+        monkeypatch.setattr(card, "free_memory", lambda device: 0)
+        assert_close_weights(train(settings, "steps=48 device=cuda"), roomy)
+
+    def test_the_loop_waits_only_at_the_end_of_a_step(self, monkeypatch, settings):
+        def wait(device):
+            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.synchronize(device)
+            torch.cuda.set_sync_debug_mode("error")
+
+        with set_up(plan_for(settings, "device=cuda")) as setup:
+            learner = setup.learner
+            learner.collector.begin(seed=0)
+            monkeypatch.setattr(card, "wait", wait)
+            try:
+                for _ in range(100):
+                    learner.collector.step(learner)
+                    learner.learn(StopRequest())
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        assert learner.updates

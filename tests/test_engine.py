@@ -5,21 +5,18 @@ import engine_parts
 import numpy as np
 import pytest
 import torch
+from run_tools import assert_close_weights, weights
 from torch import nn
 
 import rlcli
 from rlcli.engine import native
 from rlcli.engine.products import SWAPS
-from rlcli.engine.step import Step
+from rlcli.engine.step import StandIn, Step
 from rlcli.engine.tape import record
 
 SMALL_SAC = "algo=sac env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=10 steps=20"
 SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] algo.rollout_steps=5 steps=40"
 MAIN_JOB = ["train", "algo=sac", "env=Pendulum", "steps=600", "compile=true", "eval.episodes=1"]
-
-
-def weights(run):
-    return rlcli.load(run).get_weights()
 
 
 def assert_same_weights(first, second):
@@ -45,11 +42,7 @@ def test_compiled_and_eager_training_agree(train, settings):
     compiled, eager = train(settings, compile=True), train(settings)
     assert (compiled.result["backend"], eager.result["backend"]) == ("compiled", "eager")
     assert compiled.result["updates"] == eager.result["updates"] >= 8
-    found, expected = (
-        np.concatenate([w.ravel() for w in weights(r).values()]) for r in (compiled, eager)
-    )
-    # Far less than one Adam step. A few weights have gradients that are all rounding error.
-    assert np.mean(np.isclose(found, expected, rtol=1e-4, atol=2e-5)) > 0.99
+    assert_close_weights(compiled, eager)
 
 
 def test_a_cold_a_warm_and_a_damaged_cache_give_the_same_weights(cli, monkeypatch, build_cache):
@@ -194,7 +187,7 @@ def test_a_fast_step_stands_in_only_if_it_agrees(increment, trusted):
         return ({},)
 
     step = Step(lambda: add(1.0), (), module, torch.device("cpu"))
-    step.accelerate(lambda: add(increment), discard=lambda: discarded.append(True))
+    step.accelerate(StandIn(lambda: add(increment), discard=lambda: discarded.append(True)))
     step()
     step()
     assert (step.accelerated, bool(discarded)) == (trusted, not trusted)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlcli.buffers.replay import OPEN, TERMINATED, Replay
+from rlcli.buffers.reader import Reader, Tensors
+from rlcli.buffers.replay import OPEN, TERMINATED
 
-Tensors = dict[str, Tensor]
 # From observations, a recurrent state and episode starts to features and the next state.
 Network = Callable[[Tensors, Tensors, Tensor | None], tuple[Tensor, Tensors]]
 
@@ -28,18 +28,19 @@ class Features(NamedTuple):
 
 class Transitions:
     def __init__(
-        self, replay: Replay, slots: Tensor, weight: Tensor, gamma: Tensor, n_step: int
+        self, reader: Reader, slots: Tensor, weight: Tensor, gamma: Tensor, n_step: int
     ) -> None:
-        self._replay, self._gamma, self._n_step = replay, gamma, n_step
+        self._reader, self._read = reader, reader.read
+        self._gamma, self._n_step = gamma, n_step
         self.slots, self.weight = slots, weight
 
     @cached_property
     def obs(self) -> Tensors:
-        return self._observe(self.slots)
+        return self._reader.observe(self.slots)
 
     @cached_property
     def next_obs(self) -> Tensors:
-        return self._observe(self.outcome.slots)
+        return self._reader.observe(self.outcome.slots)
 
     @cached_property
     def action(self) -> Tensor:
@@ -56,7 +57,7 @@ class Transitions:
             acted = status != OPEN
             reward = reward + torch.where(acted, discount * self._read("reward", slots), 0)
             discount = torch.where(acted, discount * self._gamma, discount) * (status != TERMINATED)
-            slots, steps = self._ahead(slots), steps + acted
+            slots, steps = self._reader.ahead(slots), steps + acted
         return Outcome(reward, discount, slots, steps)
 
     def features(self, network: Network, state: Tensors) -> Features:
@@ -70,27 +71,6 @@ class Transitions:
         """One error for each slot that was sampled."""
         return errors
 
-    def _read(self, name: str, slots: Tensor) -> Tensor:
-        return self._replay.columns.tensors[name].index_select(0, slots)
-
-    def _ahead(self, slots: Tensor) -> Tensor:
-        distance = torch.where(self._read("status", slots) != OPEN, self._read("ahead", slots), 0)
-        return (slots + distance) % self._replay.capacity
-
-    def _trail(self, slots: Tensor, steps: int) -> list[Tensor]:
-        """The slots `steps` before, ..., 1 before, and `slots`; an episode's first one repeats."""
-        trail = [slots]
-        for _ in range(steps):
-            behind = self._read("behind", trail[0])
-            trail.insert(0, (trail[0] - behind) % self._replay.capacity)
-        return trail
-
-    def _observe(self, slots: Tensor) -> Tensors:
-        stack = self._replay.frame_stack
-        frames = torch.stack(self._trail(slots, stack - 1), 1).flatten() if stack > 1 else slots
-        names = self._replay.frame_names
-        return {name: torch.unflatten(self._read(name, frames), 0, (-1, stack)) for name in names}
-
 
 class Sequences(Transitions):
     """`length` transitions on from each start, in time order, for recurrent networks.
@@ -100,7 +80,7 @@ class Sequences(Transitions):
 
     def __init__(
         self,
-        replay: Replay,
+        reader: Reader,
         starts: Tensor,
         weight: Tensor,
         gamma: Tensor,
@@ -109,10 +89,9 @@ class Sequences(Transitions):
         length: int,
         burn_in: int,
     ) -> None:
-        super().__init__(replay, starts, weight, gamma, n_step)
-        self._lead_in, self._window = self._trail(starts, burn_in)[:-1], [starts]
-        for _ in range(length + n_step - 1):
-            self._window.append(self._ahead(self._window[-1]))
+        super().__init__(reader, starts, weight, gamma, n_step)
+        self._lead_in = reader.before(starts, burn_in)
+        self._window = reader.onward(starts, length + n_step - 1)
         grid = torch.stack(self._window[:length])
         self.slots = grid.flatten()
         # Past the end of an episode, its last slot repeats.
@@ -124,7 +103,7 @@ class Sequences(Transitions):
         def run(steps: list[Tensor], state: Tensors) -> tuple[Tensor, Tensors]:
             slots = torch.cat(steps)
             first = (self._read("behind", slots) == 0).view(len(steps), -1)
-            return network(self._observe(slots), state, first)
+            return network(self._reader.observe(slots), state, first)
 
         if self._lead_in:
             with torch.no_grad():

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcli.engine import card
 from rlcli.machine import require_memory
 from rlcli.spaces import Arrays
 
@@ -20,17 +21,17 @@ class Columns:
         require_memory(self.nbytes, what, remedy)
         # np.zeros takes memory from the system only as it is written.
         self.arrays = {k: np.zeros((rows, *v.shape[1:]), v.dtype) for k, v in example.items()}
-        self._host = {name: torch.from_numpy(array) for name, array in self.arrays.items()}
-        self.tensors: dict[str, Tensor] = self._host
-        self.is_mirrored = False
+        self.tensors: dict[str, Tensor] = {k: torch.from_numpy(v) for k, v in self.arrays.items()}
+        self._card: torch.device | None = None
 
     def mirror_on(self, device: torch.device) -> None:
-        """Keep a copy on `device` for steps to read. `upload` brings it up to date."""
-        if device.type != "cpu":
-            self.tensors = {k: torch.zeros_like(v, device=device) for k, v in self._host.items()}
-            self.is_mirrored = True
+        """Keep the tensors on `device`, where `upload` brings them up to date."""
+        if card.is_card(device):
+            self.tensors = {k: torch.zeros_like(v, device=device) for k, v in self.tensors.items()}
+            self._card = device
 
     def upload(self, rows: slice = slice(None)) -> None:
-        if self.is_mirrored:
-            for name, host in self._host.items():
-                self.tensors[name][rows].copy_(host[rows], non_blocking=True)
+        if self._card is not None:
+            for name, array in self.arrays.items():
+                source = card.sendable(array[rows], self._card)
+                self.tensors[name][rows].copy_(source, non_blocking=True)

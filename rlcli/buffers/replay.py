@@ -46,12 +46,21 @@ class Replay:
         self.arrays = self.columns.arrays
         self.written = 0
         self.present = 0  # the position of the envs' current frames; all before it is final
-        self._previous = self._uploaded = 0
+        self._previous = 0
 
     @property
     def oldest(self) -> int:
         """The first position that may be sampled: the frames that lead up to it are still held."""
         return max(0, self.written - self._window)
+
+    @property
+    def held(self) -> int:
+        """The first position that has not been overwritten."""
+        return max(0, self.written - self.capacity)
+
+    def rows_in(self, size: int) -> int:
+        """How many slots make `size` bytes; at least one."""
+        return max(1, size * self.capacity // self.columns.nbytes)
 
     def begin(self, frames: Arrays) -> None:
         """Start an episode in every env."""
@@ -105,16 +114,6 @@ class Replay:
         self.present = state["present"]
         self.written = self.present + len(state["open"]["status"])
         self.write(self.present, state["open"])
-
-    def upload(self) -> None:
-        """Bring a GPU's copy up to date."""
-        if self.columns.is_mirrored:
-            position = max(self._uploaded, self.written - self.capacity)
-            while position < self.written:
-                slots = self._slots(position, self.written - position)
-                self.columns.upload(slots)
-                position += min(slots.stop, self.capacity) - slots.start
-            self._uploaded = self.present
 
     def _slots(self, position: int, count: int) -> slice:
         first = position % self.capacity

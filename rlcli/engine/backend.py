@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine import native
-from rlcli.engine.capture import capture
+from rlcli.engine import card, internals, native
 from rlcli.engine.optimizer import TorchRule
-from rlcli.engine.step import Step, StepFunction, rehearsal
+from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
 from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
 
 _UPDATES_WORTH_A_BUILD = 2_000
+_UNFUSED = "without fused kernels"
 
 
 def foreign_classes(module: nn.Module) -> list[str]:
@@ -33,13 +33,13 @@ def choose_compile(
     obstacle = None
     if any(isinstance(part, TorchRule) for part in module.modules()):
         obstacle = "this optimiser, or one of its options, cannot be compiled"
-    elif device.type == "cpu" and native.find_compiler() is None:
+    elif not card.is_card(device) and native.find_compiler() is None:
         obstacle = "no C++ compiler was found (install g++, or set CXX)"
     elif wanted is True:
         return True
     elif foreign := foreign_classes(module):
         obstacle = f"{', '.join(foreign)} may keep state in Python; if not, pass compile=true"
-    elif device.type == "cpu" and updates <= _UPDATES_WORTH_A_BUILD:
+    elif updates <= _UPDATES_WORTH_A_BUILD:
         obstacle = f"{updates:,} updates would not repay a build; compile=true builds anyway"
     if obstacle:
         say(f"Running eagerly: {obstacle}.")
@@ -55,7 +55,7 @@ class Backend:
     def name(self) -> str:
         if not all(step.accelerated for step in self.steps):
             return "eager"
-        return "cuda-graph" if self.device.type == "cuda" else "compiled"
+        return "cuda-graph" if card.is_card(self.device) else "compiled"
 
     def step(self, function: StepFunction, *inputs: Any) -> Step:
         self.steps.append(Step(function, inputs, self.module, self.device))
@@ -65,7 +65,7 @@ class Backend:
         """Compile or capture every step made so far. If that fails, they stay eager."""
         try:
             with rehearsal(self.module, self.device):
-                if self.device.type == "cuda":
+                if card.is_card(self.device):
                     self._capture()
                 else:
                     self._compile()
@@ -77,20 +77,32 @@ class Backend:
 
     def _record(self) -> list[tuple[Tape, list[Tensor]]]:
         trace = record_twice if foreign_classes(self.module) else record
-        return [trace(step.run_eagerly) for step in self.steps]
+        return [trace(step.compute) for step in self.steps]
 
     def _compile(self) -> None:
         tapes, inputs = zip(*self._record(), strict=True)
         entries = native.build_missing(tapes, torch.get_num_threads())
         for step, entry, tensors in zip(self.steps, entries, inputs, strict=True):
-            step.accelerate(partial(native.load(entry), tensors), entry.discard)
+            step.accelerate(StandIn(partial(native.load(entry), tensors), discard=entry.discard))
 
     def _capture(self) -> None:
-        if foreign_classes(self.module):
-            self._record()  # a graph freezes Python state just as a tape does
+        """Each step gets a graph of fused kernels, and one of the eager kernels to fall back on."""
+        recordings = self._record()  # first, since a graph freezes Python state as a tape does
         try:
-            graphs = [capture(step.run_eagerly) for step in self.steps]
+            plain = [card.capture(step.transfers.around(step.compute)) for step in self.steps]
         except RuntimeError as error:
-            raise native.BuildError(f"capturing a CUDA graph failed: {error}") from error
-        for step, graph in zip(self.steps, graphs, strict=True):
-            step.accelerate(graph, discard=lambda: None)
+            raise native.BuildError(f"capturing a CUDA graph failed: {_gist(error)}") from error
+        say("Fusing the training step's kernels.")
+        for step, graph, (tape, tensors) in zip(self.steps, plain, recordings, strict=True):
+            try:
+                kernels = internals.fuse(tape.play, tensors)
+                fused = card.capture(step.transfers.around(kernels))
+            except Exception as error:  # the compiler raises all kinds
+                say(f"Running {_UNFUSED}: {_gist(error)}")
+                step.accelerate(StandIn(graph))
+            else:
+                step.accelerate(StandIn(fused, otherwise=_UNFUSED), StandIn(graph))
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -11,6 +11,7 @@ import pickle
 import shutil
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ def build(entry: Entry, tape: "Tape", threads: int) -> None:
     scratch.mkdir()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)
     try:
-        entry.publish(build_library(lambda *x: tape.play(x, SWAPS), tape.inputs, threads, scratch))
+        entry.publish(build_library(partial(tape.play, swaps=SWAPS), tape.inputs, threads, scratch))
     finally:
         shutil.rmtree(scratch)
 

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
     try:
-        with torch.cuda.device(device if device.type == "cuda" else -1):
+        with _on_card(device) if device.type == "cuda" else nullcontext():
             yield
     except torch.OutOfMemoryError as error:
         raise RunError(
@@ -57,6 +57,14 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
         torch.set_num_threads(previous_threads)
 
 
+@contextmanager
+def _on_card(device: torch.device) -> Iterator[None]:
+    # cuDNN's other convolutions sum in an order that changes from run to run.
+    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    with torch.cuda.device(device), repeatable:
+        yield
+
+
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each step's activations to the kernel, only to fault them back."""
     if platform.libc_ver()[0] == "glibc":
@@ -64,6 +72,11 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 1 << 25)
+
+
+def forked_generators(device: torch.device) -> AbstractContextManager[object]:
+    """Torch's random generators are as they were after the block."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda")
 
 
 def generator_states(device: torch.device) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["Observer", "tree_leaves", "tree_map_only"]
+
+OnTensors = Callable[[Sequence[Tensor]], object]
 
 
 class Observer(TorchDispatchMode):
@@ -111,38 +114,57 @@ def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
 
 
 def build_library(
-    function: Callable[..., Any],
-    inputs: Sequence[tuple[int, torch.dtype]],
-    threads: int,
-    folder: Path,
+    function: OnTensors, inputs: Sequence[tuple[int, torch.dtype]], threads: int, folder: Path
 ) -> Path:
     """Compile `function` of flat tensors (a length and a dtype each) into a shared library."""
-    from torch._inductor import aot_compile, config
+    from torch._inductor import aot_compile
     from torch._subclasses.fake_tensor import FakeTensorMode
-    from torch.fx.experimental.proxy_tensor import make_fx
 
-    options: dict[str, Any] = {
+    options = {
         "aot_inductor.output_path": str(folder / "step.so"),
-        # Draw from torch's generator, in the eager order, so that both steps see the same noise.
-        "fallback_random": True,
-        "reorder_for_locality": False,
-        "reorder_for_peak_memory": False,
         "cpp.threads": threads,
         "cpp.use_decompose_tanh": True,  # through exp, which is three times as fast
         # The rest only shorten the build.
         "pattern_matcher": False,
-        "size_asserts": False,
         "aot_inductor.compile_wrapper_opt_level": "Og",
         "aot_inductor.precompile_headers": False,
         "aot_inductor.enable_line_tables": False,
         "cpp.vec_isa_ok": True,
     }
-    known = config.get_config_copy()
-    options = {name: value for name, value in options.items() if name in known}
     with FakeTensorMode():
         example = tuple(torch.empty(length, dtype=dtype) for length, dtype in inputs)
-        graph = make_fx(lambda *tensors: function(*tensors) or ())(*example)
-    return Path(str(aot_compile(graph, example, options=options)))
+        graph = _graph(function, example)
+    return Path(str(aot_compile(graph, example, options=_with_common(options))))
+
+
+def fuse(function: OnTensors, inputs: Sequence[Tensor]) -> Callable[[], object]:
+    """`function` of `inputs` as fused kernels for their device. Torch caches these itself."""
+    from torch._inductor import compile as compile_graph
+
+    options = _with_common({"deterministic": True})  # or timings would pick how sums are ordered
+    with torch.no_grad():
+        return partial(compile_graph(_graph(function, inputs), list(inputs), options), *inputs)
+
+
+def _graph(function: OnTensors, example: Sequence[Tensor]) -> torch.fx.GraphModule:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(lambda *tensors: function(tensors) or (), tracing_mode="fake")(*example)
+
+
+def _with_common(options: dict[str, Any]) -> dict[str, Any]:
+    """`options` and those of every build, less any that this version of torch lacks."""
+    from torch._inductor import config
+
+    common = {
+        # Draw from torch's generator, in the eager order, so that both steps see the same noise.
+        "fallback_random": True,
+        "reorder_for_locality": False,
+        "reorder_for_peak_memory": False,
+        "size_asserts": False,
+    }
+    known = config.get_config_copy()
+    return {name: value for name, value in (common | options).items() if name in known}
 
 
 def load_library(path: Path) -> Callable[[list[Tensor]], object]:

@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine.device import generator_states, set_generator_states
+from rlcli.engine import card
+from rlcli.engine.card import Job
+from rlcli.engine.device import forked_generators
 from rlcli.engine.internals import tree_leaves, tree_map_only
+from rlcli.engine.transfers import PinnedTransfers, Transfers
 from rlcli.spaces import Arrays
 
 Tensors = dict[str, Tensor]
@@ -21,12 +24,20 @@ StepFunction = Callable[..., tuple[Tensors, ...]]
 @contextmanager
 def rehearsal(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Undo whatever the block does to `module` and to torch's random generators."""
-    state, generators = copy.deepcopy(module.state_dict()), generator_states(device)
+    state = copy.deepcopy(module.state_dict())
     try:
-        yield
+        with forked_generators(device):
+            yield
     finally:
         module.load_state_dict(state)
-        set_generator_states(device, generators)
+
+
+class StandIn(NamedTuple):
+    """A faster way to do the device's part of a step."""
+
+    launch: Job
+    otherwise: str = "eagerly"  # how the step runs if this one disagrees with it
+    discard: Job = lambda: None
 
 
 class Step:
@@ -41,66 +52,59 @@ class Step:
         self, function: StepFunction, inputs: Any, module: nn.Module, device: torch.device
     ) -> None:
         self.function, self._module, self._device = function, module, device
-        self._host_inputs = tree_map_only(np.ndarray, torch.from_numpy, inputs)
-        self.inputs = tree_map_only(Tensor, lambda host: host.to(device), self._host_inputs)
+        self.transfers = PinnedTransfers(device) if card.is_card(device) else Transfers()
+        self.inputs = tree_map_only(np.ndarray, self.transfers.inbound, inputs)
         with rehearsal(module, device):
             example = function(*self.inputs)
-        self._outputs = tree_map_only(Tensor, self._host_like, example)
-        self.outputs: tuple[Arrays, ...] = tree_map_only(Tensor, Tensor.numpy, self._outputs)
-        self._uploads = [
-            (host, torch.empty_like(host, pin_memory=True), remote)
-            for host, remote in zip(
-                *map(tree_leaves, (self._host_inputs, self.inputs)), strict=True
-            )
-            if remote.is_cuda
-        ]
-        self._run: Callable[[], object] = self.run_eagerly
-        self.accelerated = False
-
-    def _host_like(self, tensor: Tensor) -> Tensor:
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
+        self._results = tree_map_only(Tensor, lambda x: x.new_zeros(x.shape), example)
+        self.outputs: tuple[Arrays, ...] = tree_map_only(
+            Tensor, self.transfers.outbound, self._results
+        )
+        self._run = self._eager = self.transfers.awaited(self.transfers.around(self.compute))
 
     def __call__(self) -> tuple[Arrays, ...]:
-        for host, pinned, _ in self._uploads:
-            pinned.copy_(host)
         self._run()
-        if self._uploads:
-            torch.cuda.synchronize(self._device)  # the loop's one wait: it reads the outputs next
         return self.outputs
 
-    def run_eagerly(self) -> None:
-        for _, pinned, remote in self._uploads:
-            remote.copy_(pinned, non_blocking=True)
-        for results, outputs in zip(self.function(*self.inputs), self._outputs, strict=True):
-            for name, result in results.items():
-                outputs[name].copy_(result.detach(), non_blocking=True)
+    @property
+    def accelerated(self) -> bool:
+        return self._run is not self._eager
 
-    def accelerate(self, fast: Callable[[], object], discard: Callable[[], None]) -> None:
-        """Let `fast` stand in, provided that it agrees with the eager step on the next call.
+    def compute(self) -> None:
+        """The eager step, from tensors on the device to tensors on the device."""
+        for found, kept in zip(self.function(*self.inputs), self._results, strict=True):
+            for name, result in found.items():
+                kept[name].copy_(result.detach())
+
+    def accelerate(self, *stand_ins: StandIn) -> None:
+        """Take the first of `stand_ins` that agrees with the eager step on the next call.
 
         The check waits for that call because only then do the inputs hold real data.
         """
 
-        def check_then_run() -> None:
-            with rehearsal(self._module, self._device):
-                expected = self._effects(self.run_eagerly)
-            with rehearsal(self._module, self._device):
-                found = self._effects(fast)
-            self.accelerated = all(map(_agree, expected, found))
-            if not self.accelerated:
+        def choose_then_run() -> None:
+            self._run, expected = self._eager, self._effects(self._eager)
+            for launch, otherwise, discard in stand_ins:
+                run = self.transfers.awaited(launch)
+                if all(map(_agree, expected, self._effects(run))):
+                    self._run = run
+                    break
                 discard()
-                say("Running eagerly: a compiled step disagreed with the eager one.")
-            self._run = fast if self.accelerated else self.run_eagerly
+                say(f"Running {otherwise}: a compiled step disagreed with the eager one.")
             self._run()
 
-        self._run, self.accelerated = check_then_run, True
+        self._run = choose_then_run
 
-    def _effects(self, run: Callable[[], object]) -> list[Tensor]:
-        run()
-        if self._uploads:
-            torch.cuda.synchronize(self._device)
-        state = nn.utils.parameters_to_vector(self._module.parameters()), *self._module.buffers()
-        return [tensor.detach().clone() for tensor in (*state, *tree_leaves(self._outputs))]
+    def _effects(self, run: Job) -> list[Tensor]:
+        for left_over in tree_leaves(self._results):
+            left_over.zero_()
+        for left_over in tree_leaves(self.outputs):
+            left_over.fill(0)
+        with rehearsal(self._module, self._device):
+            run()
+            weights = nn.utils.parameters_to_vector(self._module.parameters())
+            outputs = map(torch.from_numpy, tree_leaves(self.outputs))
+            return [x.detach().clone() for x in (weights, *self._module.buffers(), *outputs)]
 
 
 def _agree(expected: Tensor, found: Tensor) -> bool:

@@ -57,7 +57,7 @@ class Tape:
     inputs: list[tuple[int, torch.dtype]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
 
-    def play(self, inputs: Sequence[Tensor], swaps: Mapping[str, Callable[..., Any]]) -> None:
+    def play(self, inputs: Sequence[Tensor], swaps: Mapping[str, Callable[..., Any]] = {}) -> None:
         """Make the calls again on `inputs`, with `swaps` standing in for the operators it names."""
         values: dict[Value | None, Tensor] = {}
 

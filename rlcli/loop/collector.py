@@ -7,6 +7,7 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos.agent import Agent, Tensors
+from rlcli.engine import card
 from rlcli.engine.backend import Backend
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.vector import Endings, Envs
@@ -50,10 +51,7 @@ class Collector:
     def inputs(self, rows: list[int] | slice = slice(None)) -> tuple[Tensors, Tensors]:
         """The history of some envs as tensors, for calling the agent outside a step."""
         obs, state = (
-            {
-                name: torch.as_tensor(array[rows], device=self.device)
-                for name, array in arrays.items()
-            }
+            {name: card.send(array[rows], self.device) for name, array in arrays.items()}
             for arrays in (self.history.obs, self.history.state)
         )
         return obs, state

@@ -11,7 +11,7 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos import Agent
-from rlcli.engine.device import generator_states, set_generator_states
+from rlcli.engine.device import forked_generators
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.local import LocalEnvs
 from rlcli.envs.maker import Env, EnvMaker
@@ -56,16 +56,15 @@ class Evaluation:
 @contextmanager
 def apart(agent: Agent, seed: int | None = None) -> Iterator[None]:
     """Leave the global random generators as they were, so that the block cannot change training."""
-    device = next(agent.parameters()).device
-    ours, theirs = generator_states(device), seeding.global_states()
+    states = seeding.global_states()
     try:
-        if seed is not None:
-            seeding.seed_globals(seed)
-            torch.manual_seed(seed)
-        yield
+        with forked_generators(next(agent.parameters()).device):
+            if seed is not None:
+                seeding.seed_globals(seed)
+                torch.manual_seed(seed)
+            yield
     finally:
-        set_generator_states(device, ours)
-        seeding.set_global_states(theirs)
+        seeding.set_global_states(states)
 
 
 def evaluate(

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rlcli.algos import OffPolicy
 from rlcli.algos.agent import Tensors
 from rlcli.algos.off_policy import UpdateFunction
 from rlcli.buffers.batches import Sequences, Transitions
+from rlcli.buffers.feeds import feed_for
 from rlcli.buffers.replay import Replay
 from rlcli.buffers.samplers import PrioritizedSampler, UniformSampler
 from rlcli.console import say
+from rlcli.engine import card
 from rlcli.engine.backend import Backend
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector
@@ -40,7 +41,6 @@ class OffPolicyLearner(Learner):
         self._action = collector.explore.outputs[1]["action"]
         burn_in = agent.burn_in if agent.is_recurrent else None
         self.replay = Replay(envs.spaces, self._action, settings.buffer_size, burn_in)
-        self.replay.columns.mirror_on(backend.device)
 
         samples = math.ceil(settings.batch_size / agent.sequence_length)
         alpha, beta = settings.priority_alpha, settings.priority_beta
@@ -49,7 +49,10 @@ class OffPolicyLearner(Learner):
             if settings.prioritized
             else UniformSampler(self.replay, samples, self.rng)
         )
-        drawn = self.sampler.slots, self.sampler.weights
+        before = envs.spaces.frame_stack - 1 + agent.burn_in
+        after = agent.sequence_length - 1 + settings.n_step
+        self.feed = feed_for(self.replay, self.sampler.slots, backend.device, (before, after))
+        drawn = self.feed.slots, self.sampler.weights
         together: dict[int, list[UpdateFunction]] = {}  # these make one build and one call
         for function, every in agent.updates():
             together.setdefault(every, []).append(function)
@@ -71,7 +74,7 @@ class OffPolicyLearner(Learner):
 
     def _on_batch(self, updates: list[UpdateFunction], slots: Tensor, weights: Tensor) -> Tensors:
         agent = self.agent
-        arguments = self.replay, slots, weights, agent.gamma.value, agent.settings.n_step
+        arguments = self.feed.reader, slots, weights, agent.gamma.value, agent.settings.n_step
         batch = (
             Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
             if agent.is_recurrent
@@ -107,8 +110,8 @@ class OffPolicyLearner(Learner):
         while self._owed > 1 - 1e-6 and not stop.signum:
             self._owed -= 1
             self.updates += 1
-            self.replay.upload()
             self.sampler.draw(min(1.0, steps / self.budget))
+            self.feed.deliver()
             for step, every in self._schedule:
                 if self.updates % every == 0:
                     step()
@@ -118,15 +121,14 @@ class OffPolicyLearner(Learner):
     def recent_inputs(self) -> tuple[Tensors, Tensors]:
         if self.agent.is_recurrent or not self.sampler.slots.any():
             return super().recent_inputs()
-        slots = torch.as_tensor(self.sampler.slots, device=self.collector.device)
-        return Transitions(self.replay, slots, slots, self.agent.gamma.value, 1).obs, {}
+        self.feed.deliver()
+        return self.feed.reader.observe(card.send(self.feed.slots, self.collector.device)), {}
 
     def write_replay(self, folder: Path) -> list[Segment]:
         replay = self.replay
-        held = max(0, replay.written - replay.capacity)
-        kept = [segment for segment in self._segments if segment.stop > held]
-        rows = max(1, _SEGMENT_BYTES * replay.capacity // replay.columns.nbytes)
-        for start in range(kept[-1].stop if kept else held, replay.present, rows):
+        kept = [segment for segment in self._segments if segment.stop > replay.held]
+        rows = replay.rows_in(_SEGMENT_BYTES)
+        for start in range(kept[-1].stop if kept else replay.held, replay.present, rows):
             stop = min(start + rows, replay.present)
             kept.append(Segment.write(folder, start, stop, replay.read(start, stop)))
         self._segments = kept

@@ -9,6 +9,7 @@ import torch
 from rlcli.algos import ActorCritic
 from rlcli.algos.agent import Tensors
 from rlcli.buffers.rollout import Rollout
+from rlcli.engine import card
 from rlcli.engine.backend import Backend
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector, fill
@@ -101,9 +102,7 @@ class OnPolicyLearner(Learner):
         agent, rollout = self.agent, self.rollout
         reward = rollout.by_time["reward"]
         if agent.return_moments is not None:
-            reward = agent.scale_reward(
-                torch.as_tensor(reward, device=self.collector.device)
-            ).numpy(force=True)
+            reward = agent.scale_reward(card.send(reward, self.collector.device)).numpy(force=True)
         # The exploring step is the quickest way to the last values; its actions go unused.
         last_value = self.collector.explore()[1]["value"]
         rollout.finish(reward, last_value, agent.settings.gamma, agent.settings.gae_lambda)
@@ -121,7 +120,7 @@ class OnPolicyLearner(Learner):
         if self.agent.is_recurrent or not self.updates:
             return super().recent_inputs()
         starts = self.rollout.sequence_starts[:_DIAGNOSTIC_ROWS]
-        batch = self.rollout.minibatch(torch.as_tensor(starts, device=self.collector.device))
+        batch = self.rollout.minibatch(card.send(starts, self.collector.device))
         return batch.obs, batch.state
 
     def take_metrics(self) -> dict[str, float]:

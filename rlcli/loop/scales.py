@@ -1,9 +1,9 @@
 """Keeps an agent's observation and reward normalisers up to date, a batch of steps at a time."""
 
 import numpy as np
-import torch
 
 from rlcli.algos.agent import Agent
+from rlcli.engine import card
 from rlcli.envs.vector import Endings, Envs
 from rlcli.spaces import Arrays
 
@@ -45,7 +45,7 @@ class Scales:
         self._filled[()] = (row + 1) % self._period
         if row + 1 == self._period:
             for name, moments in self._moments.items():
-                moments.update(torch.from_numpy(self._pending[name]).flatten(0, 1))
+                moments.update(card.send(self._pending[name], moments.mean.device).flatten(0, 1))
 
     @property
     def arrays(self) -> Arrays:

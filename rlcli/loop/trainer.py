@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from rlcli.console import say
-from rlcli.engine.device import generator_states, set_generator_states
+from rlcli.engine.device import forked_generators
 from rlcli.engine.optimizer import Optimizer
 from rlcli.envs.maker import EnvMaker
 from rlcli.errors import RunError
@@ -167,18 +167,15 @@ class Trainer:
         self.progress.ended_by = "callback"
 
     def _diagnostics(self) -> dict[str, float]:
-        device = self.collector.device
-        generators = generator_states(device)  # so that log.every cannot change training
-        with torch.no_grad():
+        # Forked, so that log.every cannot change training.
+        with forked_generators(self.collector.device), torch.no_grad():
             tensors = self.agent.diagnostics(*self.learner.recent_inputs())
-        set_generator_states(device, generators)
-        values: dict[str, float] = {}
-        for name, tensor in tensors.items():
-            std, mean = torch.std_mean(tensor.detach(), correction=0)
-            low, high = tensor.detach().aminmax()
-            statistics = {"mean": mean, "std": std, "min": low, "max": high}
-            values |= {f"head/{name}_{kind}": float(value) for kind, value in statistics.items()}
-        return values
+        arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+        return {
+            f"head/{name}_{statistic}": float(getattr(array, statistic)())
+            for name, array in arrays.items()
+            for statistic in ("mean", "std", "min", "max")
+        }
 
     def _evaluate(self, record: bool = True) -> Evaluation:
         self.saver.require_finite()
