@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/wide.py
+	$(BIN)/python benchmarks/inference.py
+	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
 
 $(VENV)/.base: pyproject.toml constraints.txt

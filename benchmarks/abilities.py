@@ -93,8 +93,12 @@ def replay_memory(settings: str, steps: int) -> Result:
     spaces = policies[0].spaces
     action = np.zeros((1, spaces.action_size), np.float32) if spaces.action_size else np.int16([0])
     replay = Replay(spaces, action, size=10)
+    # Each frame once, the action, a float32 reward and the flag for an episode's end.
+    raw = sum(frame.nbytes for frame in spaces.frames(1).values()) + action.nbytes + 4 + 1
+    slot = replay.columns.nbytes // replay.capacity
     return {
-        "bytes_per_slot": replay.columns.nbytes // replay.capacity,
+        "bytes_per_slot": slot,
+        "times_raw": round(slot / raw, 2),
         "growth_per_step": round(per_step),
         "process_gb_at_1M": round(whole / 1e9, 2),
     }

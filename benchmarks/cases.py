@@ -1,20 +1,36 @@
-"""The speed cases: settings that every trainer is given alike."""
+"""A case: settings that every trainer is given alike."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from gymnasium import Space
+from gymnasium.vector.utils import batch_space
+
+WARMUP_STEPS = 100  # of off-policy algorithms
+FRACTIONS = 8  # of IQN, for learning and for its targets
+MEMORY_SIZE = 64  # of an LSTM
+
+Clock = Callable[[int, int, int, int], None]  # takes steps, updates, parameters and batch size
 
 
 @dataclass(frozen=True)
 class Case:
     algo: str
     env: str
-    hidden: tuple[int, ...]
+    hidden: Sequence[int]
     batch_size: int
-    unit: int  # env steps between two looks at the clock
-    peers: tuple[str, ...]
-    target: tuple[str, float]  # how many times as fast as which peer
+    unit: int  # env steps between two looks at the clock; in an evaluation, episodes
     num_envs: int = 1
     rollout_steps: int = 0
     epochs: int = 1
+    _: KW_ONLY
+    peers: Sequence[str] = ("sb3",)  # targets are set against the first
+    feature: Literal["Dict", "masks", "LSTM", "prioritised", "normalised", None] = None
+    same_networks: bool = True  # if not, the peer's must be the smaller
+    device: str = "cpu"
+    task: Literal["train", "act", "evaluate"] = "train"
+    run: str = ""  # the folder of the rlcli run that acts or is evaluated
 
     @property
     def is_atari(self) -> bool:
@@ -22,22 +38,25 @@ class Case:
 
     @property
     def updates_per_step(self) -> float:
-        return self.epochs / self.batch_size if self.rollout_steps else 1.0
+        """Off-policy algorithms make one update each time that all their envs have stepped."""
+        if self.task != "train":
+            return 0
+        return self.epochs / self.batch_size if self.rollout_steps else 1 / self.num_envs
+
+    @property
+    def settings(self) -> str:
+        """In words, for a table."""
+        network = "Nature CNN" if self.is_atari else "x".join(map(str, self.hidden))
+        words = [self.env.removeprefix("tasks:"), network, self.feature]
+        envs = f"{self.num_envs} env{'s' * (self.num_envs > 1)}"
+        if self.task == "train":
+            words.append(f"{envs} x {self.rollout_steps:,} steps" if self.rollout_steps else envs)
+            words.append(f"batch {self.batch_size:,}")
+            words.append(f"{self.epochs} epochs" if self.epochs > 1 else None)
+            words.append(f"{FRACTIONS} fractions" if self.algo == "iqn" else None)
+        return ", ".join(filter(None, words))
 
 
-WARMUP_STEPS = 100  # of off-policy algorithms
-FRACTIONS = 8  # of IQN, for learning and for its targets
-BOTH = ("sb3", "sbx")
-
-CASES = {
-    "sac-pendulum": Case("sac", "Pendulum-v1", (64, 64), 100, 500, BOTH, ("sbx", 3)),
-    "sac-halfcheetah": Case("sac", "HalfCheetah-v5", (256, 256), 256, 125, BOTH, ("sbx", 1.5)),
-    "ppo-cartpole": Case("ppo", "CartPole-v1", (64, 64), 256, 2048, BOTH, ("sbx", 3), 8, 32, 20),
-    "ppo-halfcheetah": Case(
-        "ppo", "HalfCheetah-v5", (64, 64), 64, 2048, BOTH, ("sbx", 4), 1, 2048, 10
-    ),
-    "a2c-cartpole": Case("a2c", "CartPole-v1", (64, 64), 40, 4000, ("sb3",), ("sb3", 4), 8, 5),
-    "td3-pendulum": Case("td3", "Pendulum-v1", (64, 64), 100, 500, BOTH, ("sbx", 3)),
-    "iqn-cartpole": Case("iqn", "CartPole-v1", (128, 128), 64, 250, ("tianshou",), ("tianshou", 3)),
-    "ppo-pong": Case("ppo", "ALE/Pong-v5", (), 256, 1024, ("sb3",), ("sb3", 1.5), 8, 128, 4),
-}
+def observations(case: Case, space: Space) -> Any:
+    """What a policy acts on: one observation, or a batch with one for each env."""
+    return (space if case.num_envs == 1 else batch_space(space, case.num_envs)).sample()

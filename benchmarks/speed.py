@@ -4,104 +4,120 @@ Every trainer is started with one thread and with all of them, and warmed up. Th
 on the machine, and each is credited with the median of its faster thread count.
 """
 
-import argparse
-import itertools
-import json
 import math
-import os
-import subprocess
-import tempfile
-from contextlib import ExitStack
-from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
+from typing import Any
 
-from cases import CASES, Case
-from venvs import python_for
+import floor
+import race
+from cases import Case
+from matplotlib.figure import Figure
+from page import PAGE, Command, Results, judged, table
+from race import Track, best, cell, ratio
 
-Rates = dict[str, list[float]]
+NAMES = {
+    "rlcli": "rlcli",
+    "rlcli-eager": "rlcli, eager",
+    "sb3": "SB3",
+    "sbx": "SBX",
+    "tianshou": "Tianshou",
+}
+BOTH = "sbx", "sb3"
 
-
-class Contender:
-    def __init__(self, trainer: str, case_name: str, threads: int, stack: ExitStack) -> None:
-        self.trainer, self.rates = trainer, []
-        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        script = Path(__file__).with_name("contender.py")
-        command = [python_for(trainer), script, trainer, case_name, str(threads)]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        self._process = stack.enter_context(
-            subprocess.Popen(command, text=True, cwd=folder, **pipes)
-        )
-
-    def answer(self) -> dict:
-        if line := self._process.stdout.readline():
-            return json.loads(line)
-        self._log.seek(0)
-        raise SystemExit(f"{self.trainer} failed:\n{self._log.read()}")
-
-    def run(self, seconds: float) -> dict:
-        print(seconds, file=self._process.stdin, flush=True)
-        answer = self.answer()
-        self.rates.append(answer["rate"])
-        return answer
+# Each with how many times as fast as its first peer rlcli should be.
+CASES = {
+    "sac-pendulum": (Case("sac", "Pendulum-v1", (64, 64), 100, 500, peers=BOTH), 3),
+    "sac-halfcheetah": (Case("sac", "HalfCheetah-v5", (256, 256), 256, 50, peers=BOTH), 1.5),
+    "ppo-cartpole": (Case("ppo", "CartPole-v1", (64, 64), 256, 2048, 8, 32, 20, peers=BOTH), 3),
+    "ppo-halfcheetah": (
+        Case("ppo", "HalfCheetah-v5", (64, 64), 64, 2048, 1, 2048, 10, peers=BOTH),
+        4,
+    ),
+    "a2c-cartpole": (Case("a2c", "CartPole-v1", (64, 64), 40, 4000, 8, 5), 4),
+    "td3-pendulum": (Case("td3", "Pendulum-v1", (64, 64), 100, 500, peers=BOTH), 3),
+    "iqn-cartpole": (Case("iqn", "CartPole-v1", (128, 128), 64, 250, peers=("tianshou",)), 3),
+    "ppo-pong": (Case("ppo", "ALE/Pong-v5", (), 256, 1024, 8, 128, 4), 1.5),
+}
 
 
-def race(name: str, trainers: list[str], repeats: int, seconds: float) -> Rates:
-    with ExitStack() as stack:
-        counts = sorted({1, len(os.sched_getaffinity(0))})
-        field, parameters = [], []
-        for trainer, threads in itertools.product(trainers, counts):
-            # One at a time: thread pools that share cores slow each other a hundredfold.
-            field.append(Contender(trainer, name, threads, stack))
-            parameters.append(field[-1].answer()["parameters"])
-        for _ in range(repeats):
-            for contender in field:
-                require_same_work(
-                    contender.trainer, contender.run(seconds), CASES[name], parameters[0]
-                )
-    return {t: max((c.rates for c in field if c.trainer == t), key=median) for t in trainers}
-
-
-def require_same_work(trainer: str, answer: dict, case: Case, parameters: int) -> None:
-    expected = {
-        "parameters": parameters,
-        "batch_size": case.batch_size,
-        "updates_per_step": case.updates_per_step,
+def measure(case: Case, track: Track, product_rate: float) -> dict[str, Any]:
+    limits = {
+        "gflops": round(product_rate / 1e9, 1),
+        "mflop_per_step": round(floor.operations_per_step(case) / 1e6, 4),
+        "env_microseconds": round(floor.env_seconds_per_step(case) * 1e6, 2),
     }
-    for key, value in expected.items():
-        if not math.isclose(answer[key], value):
-            raise SystemExit(
-                f"{trainer} did other work on {case}: {key} is {answer[key]}, not {value}"
-            )
+    return {"floor": limits, "scores": track.race(case, ["rlcli", "rlcli-eager"])}
 
 
-def cell(rates: list[float] | None) -> str:
-    if not rates:
-        return ""
-    return f"{median(rates):,.0f} ±{(max(rates) - min(rates)) / 2 / median(rates):.0%}"
+def lead(result: dict[str, Any], peer: str) -> float:
+    return ratio(best(result["scores"], "rlcli"), best(result["scores"], peer))
+
+
+def speed_row(name: str, result: dict[str, Any]) -> list[str]:
+    case, target = CASES[name]
+    times = lead(result, case.peers[0])
+    speeds = (cell(best(result["scores"], trainer)) for trainer in NAMES)
+    verdict = judged(f"{times:.2f}x {NAMES[case.peers[0]]}", times >= target)
+    return [name, *speeds, verdict, f"{target}x"]
+
+
+def floor_row(name: str, result: dict[str, Any]) -> list[str]:
+    gflops, mflop, env = map(result["floor"].get, ("gflops", "mflop_per_step", "env_microseconds"))
+    least, taken = 1e3 * mflop / gflops + env, 1e6 / best(result["scores"], "rlcli")["rate"]
+    figures = f"{mflop:,.2f}", f"{gflops:.0f}", *(f"{x:,.1f}" for x in (env, least, taken))
+    return [name, *figures, f"{least / taken:.0%}"]
+
+
+def render(results: Results) -> str:
+    means = []
+    for peer in BOTH:
+        if leads := [lead(r, peer) for name, r in results.items() if peer in CASES[name][0].peers]:
+            means.append(f"**{geometric_mean(leads):.1f}x {NAMES[peer]}** over {len(leads)} cases")
+    header = "case", *NAMES.values(), "ratio", "target"
+    parts = [
+        table(header, (speed_row(*item) for item in results.items())),
+        f"Geometric means: {', and '.join(means)}.\n",
+        table(["case", "settings"], ([name, CASES[name][0].settings] for name in results)),
+    ]
+    if floors := [floor_row(name, r) for name, r in results.items() if "floor" in r]:
+        header = "case", "MFLOP a step", "GFLOP/s", "env µs", "floor µs", "rlcli µs", "share"
+        parts.append(table(header, floors))
+    return "\n".join(parts)
+
+
+def picture(results: Results) -> Figure:
+    """A panel for each case, since their speeds differ a hundredfold."""
+    rows = math.ceil(len(results) / 4)
+    figure = Figure((13, 2 * rows + 0.3), layout="constrained")
+    colours = dict(zip(NAMES, ["#1f6fb4", "#9cc3e4", "#999", "#999", "#999"], strict=True))
+    for number, (name, result) in enumerate(results.items(), 1):
+        scores = list(filter(None, (best(result["scores"], trainer) for trainer in NAMES)))
+        panel = figure.add_subplot(rows, 4, number, title=name)
+        bars = panel.barh(
+            [NAMES[score["trainer"]] for score in scores],
+            [score["rate"] for score in scores],
+            color=[colours[score["trainer"]] for score in scores],
+        )
+        panel.bar_label(bars, fmt="{:,.0f}", padding=3)
+        panel.set(xticks=[], xmargin=0.3, ylim=(3.5, -0.5))
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("env steps per second")
+    return figure
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="|".join(CASES))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.0, help="the least that a turn lasts")
-    options = parser.parse_args()
-
-    columns = ["rlcli", "rlcli-eager", "sb3", "sbx", "tianshou"]
-    print(f"| case | {' | '.join(columns)} | ratio | target |\n{'|---' * (len(columns) + 3)}|")
-    ratios: Rates = {}
-    for name in options.cases:
-        case = CASES[name]
-        rates = race(name, ["rlcli", "rlcli-eager", *case.peers], options.repeats, options.seconds)
-        for peer in case.peers:
-            ratios.setdefault(peer, []).append(median(rates["rlcli"]) / median(rates[peer]))
-        rival, target = case.target
-        cells = " | ".join(cell(rates.get(column)) for column in columns)
-        print(f"| {name} | {cells} | {ratios[rival][-1]:.2f}x {rival} | {target}x |", flush=True)
-    print()
-    for peer, values in ratios.items():
-        print(f"Against {peer}: {geometric_mean(values):.2f}x, geometric mean of {len(values)}")
+    command = Command("speed", __doc__, CASES)
+    race.add_options(command.parser, seconds=1)
+    race.add_build_option(command.parser)
+    options = command.parse()
+    if options.build:
+        race.build([CASES[name][0] for name in options.cases], options.threads)
+        return
+    product_rate = floor.product_rate(options.threads)
+    with Track(options) as track:
+        results = command.run(lambda name: measure(CASES[name][0], track, product_rate), render)
+    if not options.dry_run:
+        picture(results).savefig(PAGE.with_suffix(".png"), dpi=90)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ FOLDER = Path(os.environ.get("RLCLI_PEERS_DIR", ROOT / ".venv-peers"))
 # Tianshou pins versions that the others cannot live with.
 REQUIREMENTS = {
     "baselines": [
-        *("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "rl_zoo3==2.9.2"),
+        *("stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0", "rl_zoo3==2.9.2"),
         *("gymnasium[mujoco]", "ale-py", "opencv-python-headless"),
     ],
     "tianshou": ["tianshou==2.0.1"],

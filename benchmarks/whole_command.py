@@ -1,15 +1,18 @@
 """Wall time of the main job, from typing the command to its end, beside RL Zoo and SBX."""
 
-import argparse
-import os
+import contextlib
+import json
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from statistics import median
+from typing import Any
 
 import yaml
+from page import Command, Results, judged, table
 from venvs import python_for
 
 RLCLI = [sys.executable, "-m", "rlcli"]
@@ -44,52 +47,81 @@ def seconds(command: list, repeats: int = 1, check: bool = True) -> float:
         start = time.perf_counter()
         output_of(command, check)
         times.append(time.perf_counter() - start)
-    return median(times)
+    return round(median(times), 3)
 
 
-def cold_seconds() -> float:
-    os.environ["RLCLI_CACHE_DIR"] = tempfile.mkdtemp(dir=Path.cwd())
-    return seconds(MAIN_JOB)
+def cold() -> dict[str, Any]:
+    times = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            times.append(seconds(["env", f"RLCLI_CACHE_DIR={cache}", *MAIN_JOB]))
+    return {"seconds": round(median(times), 2)}
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    peers = python_for("sb3")
-    cold = median(cold_seconds() for _ in range(3))
-    warm = seconds(MAIN_JOB, 3)
-    print(f"rlcli: {cold:.1f} s with a cold cache, {warm:.1f} s with a warm one")
-    print(
-        output_of([*RLCLI, "eval", max(Path("outputs").iterdir()), "episodes=100"]),
-        end="",
-        flush=True,
-    )
+def warm() -> dict[str, Any]:
+    output_of([*MAIN_JOB, "out=scored"])  # which also fills the cache
+    scored = json.loads(output_of([*RLCLI, "eval", "scored", "episodes=100", "--json"]))
+    return {"seconds": seconds(MAIN_JOB, 3), "return": round(scored["return_mean"], 1)}
 
-    torch_import = seconds([sys.executable, "-c", "import torch"], 3)
-    quick = {
-        "--help": [*RLCLI, "--help"],
-        "--cfg job": [*MAIN_JOB, "--cfg", "job"],
-        "a mistyped key": [*MAIN_JOB, "algo.lrr=1"],
-    }
-    for name, command in quick.items():
-        took = seconds(command, 3, check=False)
-        print(f"{name}: {took:.2f} s, {took / torch_import:.0%} of importing torch (target: 50%)")
 
-    config = yaml.safe_load(output_of(quick["--cfg job"]))
+def sbx() -> dict[str, Any]:
+    config = yaml.safe_load(output_of([*MAIN_JOB, "--cfg", "job"]))
     algo, num_envs = config["algo"], config["env"]["num_envs"]
     updates = round(algo["updates_per_step"] * num_envs)
     script = SBX_JOB.format(**algo, steps=config["steps"], num_envs=num_envs, updates=updates)
-    sbx = seconds([peers, "-c", script], 2)
-    print(
-        f"SBX with the same settings: {sbx:.1f} s, {sbx / warm:.1f}x warm (target: 2.5x)",
-        flush=True,
-    )
+    return {"seconds": seconds([python_for("sbx"), "-c", script], 2)}
 
-    zoo = seconds([peers, "-m", "rl_zoo3.train", "--algo", "sac", "--env", "Pendulum-v1"])
-    print(f"RL Zoo: {zoo:.1f} s, return {output_of([peers, '-c', ZOO_SCORE]).strip()}")
-    print(f"  {zoo / warm:.1f}x warm (target: 30x), {zoo / cold:.1f}x cold (target: 10x)")
+
+def zoo() -> dict[str, Any]:
+    python = python_for("sb3")
+    took = seconds([python, "-m", "rl_zoo3.train", "--algo", "sac", "--env", "Pendulum-v1"])
+    return {"seconds": took, "return": float(output_of([python, "-c", ZOO_SCORE]))}
+
+
+def quick(*command: str, check: bool = True) -> dict[str, Any]:
+    return {"seconds": seconds(list(command), 3, check)}
+
+
+CASES: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
+    "warm": ("rlcli, warm cache", warm),
+    "cold": ("rlcli, first time on a machine", cold),
+    "sbx": ("SBX with the preset's settings, but a constant learning rate", sbx),
+    "zoo": ("RL Zoo", zoo),
+    "help": ("`rlcli --help`", partial(quick, *RLCLI, "--help")),
+    "cfg": ("`--cfg job`", partial(quick, *MAIN_JOB, "--cfg", "job")),
+    "typo": ("a mistyped key", partial(quick, *MAIN_JOB, "algo.lrr=1", check=False)),
+    "torch": ("`import torch`", partial(quick, sys.executable, "-c", "import torch")),
+}
+# How many times sooner than which others a case should end.
+TARGETS = {
+    "warm": {"sbx": 2.5, "zoo": 30},
+    "cold": {"zoo": 10},
+    **{name: {"torch": 2} for name in ("help", "cfg", "typo")},
+}
+
+
+def row(name: str, results: Results) -> list[str]:
+    result, leads, targets = results[name], [], []
+    for other, target in TARGETS.get(name, {}).items():
+        if other in results:
+            times = results[other]["seconds"] / result["seconds"]
+            leads.append(judged(f"{times:.1f}x {other}", times >= target))
+            targets.append(f"{target}x")
+    figures = f"{result['seconds']:.2f}", f"{result['return']:.0f}" if "return" in result else ""
+    return [name, CASES[name][0], *figures, ", ".join(leads), ", ".join(targets)]
+
+
+def render(results: Results) -> str:
+    header = "case", "command", "seconds", "return", "sooner by", "target"
+    return table(header, (row(name, results) for name in results))
+
+
+def measure(name: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        return CASES[name][1]()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        main()
+    command = Command("whole-command", __doc__, CASES)
+    command.parse()
+    command.run(measure, render)

@@ -1,0 +1,145 @@
+"""A case in each peer. They have venvs of their own, so each is imported only when called."""
+
+import os
+from contextlib import closing
+from typing import Any
+
+from cases import FRACTIONS, MEMORY_SIZE, WARMUP_STEPS, Case, Clock, observations
+
+CONTRIB = {"masks": "MaskablePPO", "LSTM": "RecurrentPPO", "iqn": "QRDQN"}
+POLICIES = {"Dict": "MultiInputPolicy", "LSTM": "MlpLstmPolicy"}
+
+
+def _envs(case: Case, workers: bool) -> Any:
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+
+    forked = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    options = {"n_envs": case.num_envs, **(forked if workers else {})}
+    if case.is_atari:  # its own wrapper skips the frames
+        games = make_atari_env(f"ale_py:{case.env}", env_kwargs={"frameskip": 1}, **options)
+        return VecFrameStack(games, 4)
+    envs = make_vec_env(case.env, **options)
+    return VecNormalize(envs) if case.feature == "normalised" else envs
+
+
+def _model(kind: type, case: Case, workers: bool = False) -> Any:
+    """SBX and sb3-contrib mirror Stable-Baselines3's interface."""
+    network: dict[str, Any] = {"net_arch": list(case.hidden)}
+    options: dict[str, Any] = {"policy_kwargs": network, "seed": 0, "device": case.device}
+    if case.algo != "a2c":
+        options["batch_size"] = case.batch_size
+    if case.rollout_steps:
+        options["n_steps"] = case.rollout_steps
+    else:
+        options |= {"learning_starts": WARMUP_STEPS, "train_freq": 1}
+    if case.algo == "ppo":
+        options["n_epochs"] = case.epochs
+    if case.algo == "iqn":
+        network["n_quantiles"] = FRACTIONS
+    if case.feature == "LSTM":
+        network |= {"lstm_hidden_size": MEMORY_SIZE, "share_features_extractor": False}
+        network["features_extractor_class"] = _embedding
+    policy = "CnnPolicy" if case.is_atari else POLICIES.get(case.feature, "MlpPolicy")
+    return kind(policy, _envs(case, workers), **options)
+
+
+def _embedding(space: Any) -> Any:
+    """The dense layer that rlcli has before an LSTM."""
+    from torch import nn
+
+    layer = nn.Sequential(nn.Linear(space.shape[0], MEMORY_SIZE), nn.Tanh())
+    layer.features_dim = MEMORY_SIZE
+    return layer
+
+
+def run_sb3(case: Case, threads: int, clock: Clock, workers: bool = False) -> None:
+    import sb3_contrib
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(threads)
+    if name := CONTRIB.get(case.feature) or CONTRIB.get(case.algo):
+        model = _model(getattr(sb3_contrib, name), case, workers)
+    else:
+        model = _model(getattr(stable_baselines3, case.algo.upper()), case, workers)
+    learned = [p for name, p in model.policy.named_parameters() if "target" not in name]
+    parameters = sum(p.numel() for p in learned) + (case.algo == "sac")  # the temperature
+    with closing(model.env):
+        (_train_sb3 if case.task == "train" else _play_sb3)(model, parameters, case, clock)
+
+
+def _train_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
+    optimizer = getattr(model, "critic", model.policy).optimizer
+    batch_size = getattr(model, "batch_size", case.num_envs * case.rollout_steps)
+    while True:
+        model.learn(case.unit, reset_num_timesteps=False)
+        updates = int(optimizer.state[optimizer.param_groups[0]["params"][0]].get("step", 0))
+        clock(model.num_timesteps, updates, parameters, batch_size)
+
+
+def _play_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    obs, state, steps = observations(case, model.observation_space), None, 0
+    while True:
+        if case.task == "act":
+            for _ in range(case.unit // case.num_envs):
+                _, state = model.predict(obs, state, deterministic=True)
+            steps += case.unit
+        else:
+            _, lengths = evaluate_policy(model, model.env, case.unit, return_episode_rewards=True)
+            steps += int(sum(lengths))
+        clock(steps, 0, parameters, case.batch_size)
+
+
+def run_sbx(case: Case, threads: int, clock: Clock) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # XLA sizes its pool by it
+    import jax
+    import sbx
+
+    model = _model(getattr(sbx, case.algo.upper()), case)
+    model.learn(case.unit)  # a unit more of warming up, as JAX may compile again on a second call
+    while True:
+        model.learn(case.unit, reset_num_timesteps=False)
+        critic = model.policy.vf_state if case.rollout_steps else model.policy.qf_state
+        learned = jax.block_until_ready((model.policy.actor_state.params, critic.params))
+        parameters = sum(p.size for p in jax.tree.leaves(learned)) + (case.algo == "sac")
+        clock(model.num_timesteps, int(critic.step), parameters, model.batch_size)
+
+
+def run_tianshou(case: Case, threads: int, clock: Clock) -> None:
+    import gymnasium as gym
+    import torch
+    from tianshou.algorithm.modelfree.iqn import IQN, IQNPolicy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, VectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.net.discrete import ImplicitQuantileNetwork
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    torch.set_num_threads(threads)
+    env = gym.make(case.env)
+    trunk = Net(state_shape=env.observation_space.shape, hidden_sizes=case.hidden)
+    network = ImplicitQuantileNetwork(preprocess_net=trunk, action_shape=env.action_space.n)
+    policy = IQNPolicy(
+        model=network,
+        action_space=env.action_space,
+        online_sample_size=FRACTIONS,
+        target_sample_size=FRACTIONS,
+        eps_training=0.1,
+    )
+    algorithm = IQN(policy=policy, optim=AdamOptimizerFactory(lr=5e-4), target_update_freq=100)
+    buffer = VectorReplayBuffer(100_000, 1)
+    collector = Collector(algorithm, DummyVectorEnv([lambda: env]), buffer, exploration_noise=True)
+    collector.reset()
+    collector.collect(n_step=WARMUP_STEPS, random=True)
+    parameters, updates = sum(p.numel() for p in network.parameters()), 0
+    with policy_within_training_step(policy):
+        while True:
+            for _ in range(case.unit):
+                collector.collect(n_step=1)
+                algorithm.update(buffer, case.batch_size)
+                updates += 1
+            clock(collector.collect_step, updates, parameters, case.batch_size)

@@ -1,0 +1,146 @@
+"""Trainers take turns on the machine, and must all do the same work."""
+
+import argparse
+import itertools
+import json
+import math
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any, TypedDict
+
+import ours
+from cases import Case
+from venvs import python_for
+
+THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
+
+
+class Score(TypedDict):
+    trainer: str
+    threads: int
+    rate: float  # the median turn's steps per second
+    spread: float  # half the range of the turns, as a share of that
+    parameters: int
+
+
+class Contender:
+    """A process that runs `contender.py`."""
+
+    def __init__(self, trainer: str, threads: int, stack: ExitStack) -> None:
+        self.trainer, self.threads = trainer, threads
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        self._log = Path(folder, "log")
+        script = Path(__file__).resolve().with_name("contender.py")
+        with self._log.open("w") as log:
+            self._process = stack.enter_context(
+                subprocess.Popen(
+                    [python_for(trainer), script, trainer, str(threads)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    cwd=folder,
+                    env=os.environ | {"SB3_LOGDIR": folder},  # or each unit leaves a new folder
+                )
+            )
+        self._answer()
+
+    def ask(self, request: Any) -> Any:
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self) -> Any:
+        line, log = self._process.stdout.readline(), self._log.read_text()
+        if not line or "Running eagerly" in log:
+            raise SystemExit(f"{self.trainer} failed:\n{log}")
+        return json.loads(line)
+
+
+class Track(ExitStack):
+    """Keeps each contender from case to case, since importing takes longer than most races."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        super().__init__()
+        self.repeats, self.seconds, self.threads = options.repeats, options.seconds, options.threads
+        self._contenders: dict[tuple[str, int], Contender] = {}
+
+    def race(self, case: Case, trainers: Sequence[str], *more_threads: int) -> list[Score]:
+        """The score of each of `trainers` and of the case's peers, with each thread count."""
+        thread_counts = sorted({*self.threads, *more_threads})
+        entries = itertools.product([*trainers, *case.peers], thread_counts)
+        field = {self._contender(*entry): [] for entry in entries}
+        # One at a time: thread pools that share cores slow each other a hundredfold.
+        sizes = [contender.ask(asdict(case))["parameters"] for contender in field]
+        for _ in range(self.repeats):
+            for contender, rates in field.items():
+                answer = contender.ask(self.seconds)
+                require_same_work(contender.trainer, answer, case, sizes[0])
+                rates.append(answer["rate"])
+        for contender in field:
+            contender.ask(None)
+        return [
+            Score(
+                trainer=contender.trainer,
+                threads=contender.threads,
+                rate=round(median(rates), 1),
+                spread=round((max(rates) - min(rates)) / 2 / median(rates), 3),
+                parameters=size,
+            )
+            for (contender, rates), size in zip(field.items(), sizes, strict=True)
+        ]
+
+    def _contender(self, trainer: str, threads: int) -> Contender:
+        if (trainer, threads) not in self._contenders:
+            self._contenders[trainer, threads] = Contender(trainer, threads, self)
+        return self._contenders[trainer, threads]
+
+
+def add_options(parser: argparse.ArgumentParser, seconds: float) -> None:
+    parser.add_argument("--repeats", type=int, default=3, help="turns for each contender")
+    parser.add_argument("--seconds", type=float, default=seconds, help="the least a turn lasts")
+    parser.add_argument(
+        "--threads", type=int, nargs="+", default=THREAD_COUNTS, help="thread counts to try"
+    )
+
+
+def add_build_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--build", action="store_true", help="only fill rlcli's build cache")
+
+
+def build(cases: Iterable[Case], thread_counts: Sequence[int]) -> None:
+    for case, threads in itertools.product(cases, thread_counts):
+        print(f"{case.algo} on {case.settings}; threads={threads}", flush=True)
+        with ours.assembled(case, threads=threads, compile=True) as setup:
+            setup.backend.accelerate()
+
+
+def require_same_work(trainer: str, answer: dict[str, float], case: Case, parameters: int) -> None:
+    expected = {
+        "parameters": parameters if case.same_networks else min(parameters, answer["parameters"]),
+        "batch_size": case.batch_size,
+        "updates_per_step": case.updates_per_step,
+    }
+    for key, value in expected.items():
+        if not math.isclose(answer[key], value):
+            raise SystemExit(
+                f"{trainer} did other work on {case}: {key} is {answer[key]}, not {value}"
+            )
+
+
+def best(scores: list[Score], *trainers: str) -> Score | None:
+    own = (score for score in scores if score["trainer"] in trainers)
+    return max(own, key=lambda score: score["rate"], default=None)
+
+
+def cell(score: Score | None) -> str:
+    return f"{score['rate']:,.0f} ±{score['spread']:.0%}" if score else ""
+
+
+def ratio(score: Score, other: Score) -> float:
+    return score["rate"] / other["rate"]

@@ -1,0 +1,127 @@
+"""What logging, checkpoints and the progress bar cost, and whether a long run slows or grows."""
+
+import os
+import pty
+import tempfile
+import termios
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+from subprocess import DEVNULL, Popen
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+from page import Command, Results, judged, table
+
+import rlcli
+from rlcli.config.composer import Composer
+from rlcli.loop.saver import Saver
+from rlcli.loop.trainer import Trainer
+
+# Each has a preset.
+CASES = {
+    "sac-pendulum": ["algo=sac", "env=Pendulum"],
+    "ppo-cartpole": ["algo=ppo", "env=CartPole"],
+    "a2c-cartpole": ["algo=a2c", "env=CartPole"],
+}
+TIMED = [
+    ("run", Trainer, "run"),
+    ("logging", Trainer, "_log"),
+    ("checkpoints", Trainer, "_save"),
+    ("checkpoints", Saver, "save_if_best"),
+    ("bar", Trainer, "_show"),
+]
+CHORES = "logging", "checkpoints", "bar"
+CHORES_TARGET = 0.05
+
+
+@contextmanager
+def terminal() -> Iterator[None]:
+    """Make standard error a terminal that someone reads."""
+    screen, device = pty.openpty()
+    termios.tcsetwinsize(device, (24, 100))
+    reader = Popen(["cat"], stdin=screen, stdout=DEVNULL, stderr=DEVNULL)
+    os.close(screen)
+    with reader, open(device, "w") as stream, redirect_stderr(stream):
+        yield
+
+
+def train(*overrides: Any, **options: Any) -> None:
+    Path("outputs").mkdir(exist_ok=True)  # on the disk that runs go to; /tmp may be memory
+    with tempfile.TemporaryDirectory(dir="outputs") as folder, terminal():
+        rlcli.train(*overrides, out=folder, **options)
+
+
+def chores(overrides: list[str]) -> dict[str, float]:
+    """The share of the training loop's time that each takes, in a run with the preset."""
+    seconds: Counter[str] = Counter()
+
+    def timed(name: str, method: Callable) -> Callable:
+        def call(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = method(*arguments)
+            seconds[name] += time.perf_counter() - start
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, owner, method in TIMED:
+            stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
+        train(overrides)
+    return {name: round(seconds[name] / seconds["run"], 4) for name in CHORES}
+
+
+def long_run(overrides: list[str]) -> dict[str, float]:
+    """Ten times the preset's steps. A replay buffer is sized to be full half way."""
+    config = Composer().job(overrides).config
+    steps, process, marks = 10 * config["steps"], psutil.Process(), []
+
+    def note(event: rlcli.LogEvent) -> None:
+        if event.metrics["train/updates"]:
+            marks.append((event.step, time.perf_counter(), process.memory_info().rss))
+
+    replay = {"algo.buffer_size": steps // 2} if "buffer_size" in config["algo"] else {}
+    train(overrides, replay, "eval.every=0", steps=steps, callbacks=[note])
+    # Fifths rather than tenths, which are too short to even out the noise.
+    part = len(marks) // 5
+    first, last = (
+        (end[0] - start[0]) / (end[1] - start[1])
+        for start, end in ((marks[0], marks[part]), (marks[-1 - part], marks[-1]))
+    )
+    return {
+        "steps": steps,
+        "first_rate": round(first),
+        "last_rate": round(last),
+        "megabytes": round(marks[-1][2] / 1e6, 1),
+        "growth": round((marks[-1][2] - marks[3 * part][2]) / 1e6, 1),
+    }
+
+
+def row(name: str, result: dict[str, float]) -> list[str]:
+    total = sum(result[chore] for chore in CHORES)
+    return [
+        name,
+        *(f"{result[chore]:.1%}" for chore in CHORES),
+        judged(f"{total:.1%}", total < CHORES_TARGET),
+        *(f"{result[key]:,}" for key in ("steps", "first_rate", "last_rate")),
+        f"{result['megabytes']:,.0f} ({result['growth']:+.1f})",
+    ]
+
+
+def render(results: Results) -> str:
+    header = "case", *CHORES, "together", "long run's steps", "steps/s at first", "at last"
+    return table([*header, "MB at last (growth)"], (row(*item) for item in results.items()))
+
+
+def main() -> None:
+    command = Command("steadiness", __doc__, CASES)
+    command.parse()
+    command.run(lambda name: chores(CASES[name]) | long_run(CASES[name]), render)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""rlcli beside Stable-Baselines3 and sb3-contrib, on sizes and envs that it was not tuned on.
+
+It also shows how near compile=auto and threads=auto come to the best choice made by hand.
+"""
+
+from typing import Any
+
+import ours
+import race
+from cases import Case
+from page import Command, Results, judged, table
+from race import Track, best, cell, ratio
+
+OURS = "rlcli", "rlcli-eager"
+AUTO_TARGET = 0.85
+EITHER = "sb3", "sb3-workers"  # where rlcli steps the envs in worker processes
+
+CASES = {
+    "ppo-1-env": Case("ppo", "Acrobot-v1", (64, 64), 64, 1024, 1, 512, 4),
+    "ppo-16-envs": Case("ppo", "Hopper-v5", (64, 64), 256, 1024, 16, 64, 4, peers=EITHER),
+    "ppo-256-envs": Case("ppo", "Pendulum-v1", (64, 64), 1024, 4096, 256, 16, 4),
+    "sac-16-envs": Case("sac", "Swimmer-v5", (128, 128), 128, 1600, 16, peers=EITHER),
+    "ppo-32-wide": Case("ppo", "MountainCar-v0", (32, 32), 128, 2048, 4, 128, 4),
+    "ppo-512-wide": Case("ppo", "Hopper-v5", (512, 512), 128, 512, 4, 128, 4),
+    "ppo-1024-wide": Case("ppo", "Walker2d-v5", (1024, 1024), 256, 512, 4, 128, 2),
+    "sac-32-wide": Case("sac", "MountainCarContinuous-v0", (32, 32), 64, 200),
+    "td3-512-wide": Case("td3", "Hopper-v5", (512, 512), 100, 20),
+    "sac-1024-wide": Case("sac", "Walker2d-v5", (1024, 1024), 128, 5),
+    "ppo-dict": Case("ppo", "tasks:SplitHopper-v0", (64, 64), 128, 1024, 4, 256, 4, feature="Dict"),
+    "ppo-masks": Case("ppo", "tasks:MaskedTaxi-v0", (64, 64), 256, 1024, 8, 64, 4, feature="masks"),
+    "ppo-lstm": Case("ppo", "Acrobot-v1", (64,), 128, 1024, 16, 16, 4, feature="LSTM"),
+    "iqn-qrdqn": Case("iqn", "Acrobot-v1", (256, 256), 32, 200, same_networks=False),
+    "sac-prioritised": Case("sac", "Reacher-v5", (128, 128), 128, 100, feature="prioritised"),
+}
+
+
+def measure(case: Case, track: Track) -> dict[str, Any]:
+    with ours.assembled(case, compile="auto", threads="auto") as setup:
+        auto = ["rlcli" if setup.settled["compile"] else "rlcli-eager", setup.settled["threads"]]
+    return {"auto": auto, "scores": track.race(case, OURS, auto[1])}
+
+
+def row(name: str, result: dict[str, Any]) -> list[str]:
+    scores = result["scores"]
+    auto = next(s for s in scores if [s["trainer"], s["threads"]] == result["auto"])
+    peer, fastest = best(scores, *CASES[name].peers), best(scores, *OURS)
+    ratios = ratio(auto, peer), ratio(best(scores, "rlcli-eager"), peer)
+    share = ratio(auto, fastest)
+    sizes = dict.fromkeys(f"{score['parameters']:,}" for score in (auto, peer))
+    return [
+        name,
+        " / ".join(sizes),
+        cell(auto),
+        cell(peer),
+        *(judged(f"{times:.2f}x", times >= 1) for times in ratios),
+        choice(auto),
+        judged(f"{share:.0%}", share >= AUTO_TARGET),
+        "" if fastest is auto else choice(fastest),
+    ]
+
+
+def choice(score: race.Score) -> str:
+    return f"{'compiled' if score['trainer'] == 'rlcli' else 'eager'}, {score['threads']}"
+
+
+def render(results: Results) -> str:
+    header = "case", "parameters", "rlcli", "SB3", "ratio", "eager ratio"
+    header += "auto's choice, threads", "share of the best", "better choice"
+    speeds = table(header, (row(*item) for item in results.items()))
+    return f"{speeds}\n{table(['case', 'settings'], ([n, CASES[n].settings] for n in results))}"
+
+
+def main() -> None:
+    command = Command("wide", __doc__, CASES)
+    race.add_options(command.parser, seconds=0.5)
+    race.add_build_option(command.parser)
+    options = command.parse()
+    if options.build:
+        race.build([CASES[name] for name in options.cases], options.threads)
+        return
+    with Track(options) as track:
+        command.run(lambda name: measure(CASES[name], track), render)
+
+
+if __name__ == "__main__":
+    main()
