@@ -42,7 +42,7 @@ def test_off_a_terminal_there_are_plain_lines_and_a_summary_whose_command_works(
     result = read_json("my run")
     assert "\r" not in said
     assert re.search(r"step 96 of 96 +[\d,]+ steps/s +return -\d", said)
-    assert f"Return {result['return_mean']:.1f} " in said
+    assert float(re.search(r"Return (\S+)", said)[1]) == pytest.approx(result["return_mean"], 0.01)
     assert "tensorboard --logdir 'my run'" in said
     command = shlex.split(re.search("rlcli (eval .*)", said)[1])
     assert "over 100 episodes" in Command(*command).ends(0)

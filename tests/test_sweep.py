@@ -43,21 +43,22 @@ def test_each_job_gets_its_folder_and_preset_and_the_table_compares_them(cli):
     Path("mine/preset/ppo_sweep_envs-Paying.yaml").write_text(
         "# @package _global_\nalgo: {rollout_steps: 20, epochs: 1, gamma: 0.5}\n"
     )
-    grid = "algo=PPO,a2c", "env.kwargs.pay=3,5", "seed=0,1", "steps=40"
+    grid = "algo=PPO,a2c", "env.kwargs.pay=0.003,5", "seed=0,1", "steps=40"
     done = cli("train", "-m", *TINY, *grid, "--config-dir", "mine")
 
     (sweep,) = Path("outputs").iterdir()
-    for number, (algo, pay, seed) in enumerate(itertools.product(["ppo", "a2c"], [3, 5], [0, 1])):
+    jobs = itertools.product(["ppo", "a2c"], [0.003, 5], [0, 1])
+    for number, (algo, pay, seed) in enumerate(jobs):
         stored = config(sweep / str(number))
         assert (stored["algo"]["name"], stored["seed"]) == (algo, seed)
         assert stored["algo"]["gamma"] == {"ppo": 0.5, "a2c": 0.99}[algo]
-        assert result(sweep / str(number))["return_mean"] == pay
+        assert result(sweep / str(number))["return_mean"] == pytest.approx(pay)
     rows = [line.split()[:7] for line in done.stdout.splitlines()[1:5]]
     assert rows == [
-        [f"algo={algo}", f"env.kwargs.pay={pay}", "2", "of", "2", f"{pay}.0", "0.0"]
-        for algo, pay in itertools.product(["PPO", "a2c"], [3, 5])
+        [f"algo={algo}", f"env.kwargs.pay={pay}", "2", "of", "2", str(pay), "0"]
+        for algo, pay in itertools.product(["PPO", "a2c"], [0.003, 5])
     ]
-    assert "[7 algo=a2c env.kwargs.pay=5 seed=1] Finished with return 5.0 (8 of 8" in done.stderr
+    assert "[7 algo=a2c env.kwargs.pay=5 seed=1] Finished with return 5 (8 of 8" in done.stderr
 
 
 def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, train):
@@ -167,6 +168,15 @@ def test_someone_elses_sweep_needs_trust(cli, monkeypatch, capsys):
     shutil.move("s", "moved")
     assert "Resuming from step" in cli("resume", "moved", "trust=true").stderr
     assert [result(f"moved/{number}")["steps"] for number in (0, 1)] == [400, 400]
+
+
+def test_a_new_evaluation_env_reaches_jobs_that_have_not_begun(cli):
+    cli("train", "-m", *TINY, "steps=20", "seed=0,1", "out=s")
+    shutil.rmtree("s/1")
+    Path("generous.py").write_text("from sweep_envs import Paying\nEnv = lambda: Paying(pay=7)\n")
+    cli("resume", "s", "eval.env=generous:Env")
+    assert [result(f"s/{number}")["return_mean"] for number in (0, 1)] == [7, 7]
+    assert "has finished" in cli("resume", "s").stderr
 
 
 def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs():

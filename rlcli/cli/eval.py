@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from rlcli.cli.arguments import parser_for, paths_and_values
-from rlcli.commands.figures import figure
+from rlcli.commands.text import figure
 from rlcli.errors import UsageError
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
+from rlcli.processes import collect_garbage_seldom
 
 # Each is a module of this package with a `main(argv) -> int`.
 COMMANDS = {
@@ -45,7 +46,9 @@ def _dispatch(argv: Sequence[str]) -> int:
     if command in ("-h", "--help", "help"):
         print(usage())
     elif command == "--version":
-        print(f"rlcli {importlib.import_module('importlib.metadata').version('rlcli')}")
+        from importlib.metadata import version
+
+        print(f"rlcli {version('rlcli')}")
     elif command in COMMANDS:
         return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
     elif command in ("-sc", "--shell-completion"):  # the shell calls back without the command
@@ -78,7 +81,7 @@ def run() -> None:
     sys.path[:] = [path for path in sys.path if path not in ("", here)]
     if argv[:1] == ["train"] or not _is_in_run(Path(here)):
         sys.path.append(here)
-    gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
+    collect_garbage_seldom()
     status = main(argv)
-    gc.freeze()  # spares the collector a last walk over them
+    gc.freeze()  # spares the collector a last walk over torch's objects
     sys.exit(status)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from rlcli.cli.arguments import parser_for, paths_and_values
 from rlcli.cli.summary import print_summary
+from rlcli.cli.sweep import conclude
 from rlcli.store.sweep import SweepFolder
 
 
@@ -18,9 +19,10 @@ def main(argv: Sequence[str]) -> int:
     flags = parser_for("resume", "RUN [key=value ...]", __doc__).parse_intermixed_args(argv)
     (path,), values = paths_and_values(flags.words, "resume")
     if (folder := SweepFolder(path.expanduser())).exists():
-        from rlcli.cli.sweep import resume_sweep
+        from rlcli.commands.sweep import resume_sweep
 
-        return resume_sweep(folder, values)
+        resume_sweep(folder, values)
+        return conclude(folder)
     from rlcli.commands.resume import resume
 
     run = resume(path, values)

@@ -4,15 +4,17 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from rlcli.commands.text import figure
+
 
 def print_summary(path: Path, result: dict[str, Any]) -> None:
     folder, seconds = shlex.quote(str(path)), result["train_seconds"]
     early = "" if result["ended_by"] == "steps" else f", ended by {result['ended_by']}"
-    info = "".join(f", {name} {value:.3g}" for name, value in result["info"].items())
+    info = "".join(f", {name} {figure(value)}" for name, value in result["info"].items())
     print(
         f"Trained {result['steps']:,} steps in {seconds:,.1f} s "
         f"({result['steps'] / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}).\n"
-        f"Return {result['return_mean']:,.1f} (std {result['return_std']:,.1f}) "
+        f"Return {figure(result['return_mean'])} (std {figure(result['return_std'])}) "
         f"over {result['eval_episodes']} episodes{info}.\n"
         f"  rlcli eval {folder} episodes=100\n"
         f"  tensorboard --logdir {folder}"

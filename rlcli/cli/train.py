@@ -9,48 +9,24 @@ heads and presets, see rlcli list. config_from=RUN trains again with a run's sav
 """
 
 import argparse
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
 
+from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.cli.summary import print_summary
 from rlcli.config.composer import Composer
 from rlcli.config.hydra_setup import Hydra, get_args_parser, load_plugins
 from rlcli.errors import UsageError
 
 
-def parse_flags(argv: Sequence[str], command: str = "train") -> argparse.Namespace:
-    """Hydra's own flags."""
-    parser = get_args_parser()
-    parser.prog = f"rlcli {command}"
-    for action in parser._actions:
-        if action.dest == "shell_completion":  # Hydra's lazy text for it breaks format_help
-            action.help = 'Turn it on with: eval "$(rlcli -sc install=bash)" (or zsh, fish)'
-    flags = parser.parse_intermixed_args(argv)
-    flags.help_text = f"{__doc__}\n{parser.format_help()}" if flags.help else None
-    return flags
-
-
-def config_dirs(flags: argparse.Namespace) -> list[str]:
-    return [
-        os.path.expanduser(folder) for folder in (flags.config_path, flags.config_dir) if folder
-    ]
-
-
-def composer_for(flags: argparse.Namespace) -> Composer:
-    composer = Composer(config_dirs(flags), (flags.config_name or "config").removesuffix(".yaml"))
-    if config_dirs(flags) or any("hydra" in word for word in flags.overrides):
-        load_plugins()  # the user's files and overrides may name a launcher
-    return composer
-
-
 def main(argv: Sequence[str]) -> int:
-    flags = parse_flags(argv)
+    parser = flag_parser("train")
+    flags = parser.parse_intermixed_args(argv)
     if flags.help:
-        print(flags.help_text)
+        print(f"{__doc__}\n{parser.format_help()}")
         return 0
     if flags.shell_completion:
         from rlcli.cli.completion import complete
@@ -62,9 +38,10 @@ def main(argv: Sequence[str]) -> int:
         _inform(composer, flags)
         return 0
     if flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides:
-        from rlcli.cli.sweep import sweep
+        from rlcli.cli.sweep import conclude
+        from rlcli.commands.sweep import start_sweep
 
-        return sweep(composer, flags.overrides)
+        return conclude(start_sweep(composer, flags.overrides))
     job = composer.job(flags.overrides)
     from rlcli.commands.train import train
 

@@ -27,8 +27,8 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from rlcli.cli.columns import columns
-from rlcli.cli.train import composer_for, config_dirs, parse_flags
+from rlcli.cli.flags import composer_for, config_dirs, flag_parser
+from rlcli.commands.text import figure, lined_up
 from rlcli.config import dotted
 from rlcli.config.composer import Composer, Job
 from rlcli.config.overrides import from_python, parse_override
@@ -46,7 +46,7 @@ _OF_ONE_RUN = ("seed", "out", "name", "device", "threads", "trust", "preset")  #
 
 
 def main(argv: Sequence[str]) -> int:
-    flags = parse_flags(argv, "tune")
+    flags = flag_parser("tune").parse_intermixed_args(argv)
     if flags.help:
         print(__doc__)
         return 0
@@ -81,7 +81,8 @@ def main(argv: Sequence[str]) -> int:
 
     print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in outcome.counts.items() if n))
     header = ["", "in search", "fresh seeds", "std", "finished", "settings"]
-    print(columns([header, *(_row(finalist, options.seeds) for finalist in outcome.finalists)]))
+    rows = [header, *(_row(finalist, options.seeds) for finalist in outcome.finalists)]
+    print(*lined_up(rows, figures=slice(1, -1)), sep="\n")
     if not winner.values:
         print("No trial beat the starting settings, so the preset keeps them.")
     print(f"Wrote {preset}. Train with it:")
@@ -142,7 +143,7 @@ def _write_preset(path: Path, values: dict[str, Any], winner: "Finalist") -> Non
     settings = yaml.safe_dump(dotted.updated({}, values), sort_keys=False, allow_unicode=True)
     text = (
         "# @package _global_\n"
-        f"# From rlcli tune: {winner.name}, with a mean return of {fmean(winner.returns):,.1f} "
+        f"# From rlcli tune: {winner.name}, with a mean return of {figure(fmean(winner.returns))} "
         f"on {len(winner.returns)} fresh seeds.\n"
     )
     path.parent.mkdir(exist_ok=True)
@@ -154,9 +155,9 @@ def _row(finalist: "Finalist", seeds: int) -> list[str]:
     returns = finalist.returns
     return [
         finalist.name,
-        "" if finalist.search_return is None else f"{finalist.search_return:,.1f}",
-        f"{fmean(returns):,.1f}" if returns else "",
-        f"{stdev(returns):,.1f}" if len(returns) > 1 else "",
+        "" if finalist.search_return is None else figure(finalist.search_return),
+        figure(fmean(returns)) if returns else "",
+        figure(stdev(returns)) if len(returns) > 1 else "",
         f"{len(returns)} of {seeds}",
         " ".join(from_python(finalist.values)),
     ]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos import Agent
+from rlcli.commands.text import lined_up
 from rlcli.engine.internals import tree_leaves
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
@@ -14,7 +15,7 @@ from rlcli.errors import UsageError
 
 def describe(agent: Agent) -> str:
     spaces, shapes = agent.blueprint.spaces, _output_shapes(agent)
-    lines = [f"{type(agent).__name__}"]
+    lines = [type(agent).__name__]
     for part in spaces.observation_parts:
         layout = spaces.layout(part)
         lines.append(
@@ -36,9 +37,8 @@ def describe(agent: Agent) -> str:
                 rows.append(
                     (path or name, type(layer).__name__, shapes.get(layer, ""), weights, count)
                 )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += ["", f"{name}: {_count(network):,} parameters"]
-        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += [f"  {line}" for line in lined_up(rows)]
     return "\n".join([*lines, "", f"total: {_count(agent):,} trainable parameters"])
 
 

@@ -16,8 +16,7 @@ from rlcli.console import voice
 from rlcli.errors import RunError, UsageError
 from rlcli.schema import Config
 from rlcli.settings import parse
-from rlcli.store.files import replace_file
-from rlcli.store.folder import CONFIG, FAILURE
+from rlcli.store.folder import CONFIG, RunFolder
 from rlcli.store.sweep import JOB_LOCK
 
 if TYPE_CHECKING:
@@ -93,6 +92,5 @@ def attempt(call: Callable[[], dict[str, Any]], path: Path) -> dict[str, Any] | 
     try:
         return call()
     except (UsageError, RunError) as error:
-        path.mkdir(parents=True, exist_ok=True)
-        replace_file(path / FAILURE, f"{error}\n".encode(errors="replace"))
+        RunFolder(path).write_failure(str(error))
         return None

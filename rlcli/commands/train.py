@@ -24,7 +24,7 @@ from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Callback, Progress, Trainer
 from rlcli.spaces import Spaces
 from rlcli.store import trust
-from rlcli.store.files import replace_file, write_json
+from rlcli.store.files import write_json
 from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
 from rlcli.store.metrics import Metrics
 from rlcli.store.shelf import Shelf, find_checkpoint
@@ -101,7 +101,7 @@ def reporting_failure(folder: RunFolder) -> Iterator[None]:
         raise
     except Exception as error:
         with suppress(OSError):
-            replace_file(folder.path / FAILURE, traceback.format_exc().encode(errors="replace"))
+            folder.write_failure(traceback.format_exc())
         if isinstance(error, OSError) and _is_from_store(error):
             raise RunError(
                 f"Cannot write to {folder.path}: {error.strerror}. Earlier checkpoints are sound. "

@@ -18,6 +18,7 @@ from rlcli.commands.jobs import attempt, check_all, finish
 from rlcli.commands.pool import Call, Pool
 from rlcli.commands.shares import Needs, Shares
 from rlcli.commands.study import Candidate, Study, digest
+from rlcli.commands.text import figure
 from rlcli.commands.worker import Worker
 from rlcli.config import dotted
 from rlcli.config.composer import Job
@@ -123,7 +124,7 @@ def _varied(job: Job, values: Mapping[str, Any], seed_offset: int) -> Job:
 
 
 def _last_words(path: Path) -> str:
-    reason = (path / FAILURE).read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+    reason = RunFolder(path).read_failure().rpartition("\n")[2]
     return f"{reason} (see {path / FAILURE})"
 
 
@@ -155,7 +156,8 @@ class _Search:
         elif pruned:
             ending = f"pruned at step {result['steps']:,}"
         else:
-            ending = f"return {score:,.1f} (best {self.study.best(1)[0][1]:,.1f})"
+            ((_, best),) = self.study.best(1)
+            ending = f"return {figure(result['return_mean'])} (best {figure(best)})"
         say(f"[trial {candidate.number}] {ending}  {' '.join(from_python(candidate.values))}")
         return True
 
@@ -215,7 +217,7 @@ def _confirm(
         )
         if result:
             finalist.returns.append(result["return_mean"])
-        ending = f"return {result['return_mean']:,.1f}" if result else _last_words(run.path)
+        ending = f"return {figure(result['return_mean'])}" if result else _last_words(run.path)
         say(f"[{finalist.name}, seed {varied.config['seed']}] {ending}")
         return True
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -18,9 +18,7 @@ EXTRAS = {"joblib": "sweep", "submitit_local": "slurm", "submitit_slurm": "slurm
 
 @dataclass(frozen=True)
 class Launcher:
-    chosen: dict[str, Any] = field(
-        default_factory=dict
-    )  # its settings; empty for Hydra's basic launcher
+    chosen: dict[str, Any]  # its settings; empty for Hydra's basic launcher
 
     @classmethod
     def of(cls, hydra: DictConfig) -> "Launcher":

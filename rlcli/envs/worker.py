@@ -1,4 +1,4 @@
-"""The process behind `WorkerEnvs`: `python -m rlcli.envs.worker FD`. It ends with its pipe."""
+"""The process behind `WorkerEnvs`. It ends with its pipe."""
 
 import os
 import pickle
@@ -11,13 +11,12 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rlcli import seeding
+from rlcli import processes, seeding
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.local import LocalEnvs
 from rlcli.errors import RunError, UsageError
 
 SECONDS_TO_CLOSE = 3
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def serve(pipe: Connection) -> None:
@@ -55,17 +54,14 @@ def _follow(trainer: int) -> None:
 def _detach(pipe: Connection) -> None:
     """A process that an env forks can be stopped as usual, and does not hide this one's death."""
     pipe.close()
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
+    processes.on_stop(signal.SIG_DFL)
 
 
-def main(descriptor: str) -> None:
+def main() -> None:
     # Signals sent to the whole job are for the trainer, which needs its envs in order to save.
     # SIG_IGN would be handed down to the programs that an env starts.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    pipe = Connection(int(descriptor))
-    os.set_inheritable(pipe.fileno(), False)
+    processes.on_stop(lambda *_: None)
+    pipe = processes.pipe_to_parent()
     os.register_at_fork(after_in_child=lambda: _detach(pipe))
     threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
     try:
@@ -78,4 +74,4 @@ def main(descriptor: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -1,20 +1,14 @@
-"""Envs spread over worker processes, one for each core, that step side by side.
-
-Workers are fresh interpreters rather than `multiprocessing` children: those would import the user's
-main script again, and cannot be started from the daemon processes that launchers run jobs in.
-"""
+"""Envs spread over worker processes, one for each core, that step side by side."""
 
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
@@ -25,6 +19,7 @@ from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import Endings, Envs
 from rlcli.envs.worker import SECONDS_TO_CLOSE
 from rlcli.errors import RunError, UsageError
+from rlcli.processes import start_child
 from rlcli.spaces import Arrays, Spaces
 
 _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain from it
@@ -33,11 +28,7 @@ _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain f
 class _Worker:
     def __init__(self, rows: slice) -> None:
         self.rows = rows
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = [sys.executable, "-P", "-m", "rlcli.envs.worker", str(theirs.fileno())]
-            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], process_group=0)
-        self.pipe = Connection(ours.detach())
+        self.process, self.pipe = start_child("rlcli.envs.worker")
 
     def send(self, message: Any) -> None:
         with suppress(OSError):  # a dead worker shows in `receive`, after any last words

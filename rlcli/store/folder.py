@@ -118,6 +118,17 @@ class RunFolder:
         """None unless the run has finished."""
         return self._read_json(RESULT)
 
+    def write_failure(self, text: str) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        replace_file(self.path / FAILURE, f"{text.strip()}\n".encode(errors="replace"))
+
+    def read_failure(self) -> str:
+        """Empty if the run has not failed, or has been resumed since."""
+        try:
+            return (self.path / FAILURE).read_text("utf-8", errors="replace").strip()
+        except FileNotFoundError:
+            return ""
+
     def _read_json(self, name: str) -> dict[str, Any] | None:
         try:
             return dict(json.loads((self.path / name).read_bytes()))

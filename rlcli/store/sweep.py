@@ -27,6 +27,9 @@ class StoredJob(msgspec.Struct, frozen=True):
     typed: list[str]
     preset_changes: dict[str, Any]
 
+    def tag(self, number: int) -> str:
+        return f"[{' '.join([str(number), *self.label])}]"
+
 
 class StoredSweep(msgspec.Struct, frozen=True):
     jobs: Annotated[list[StoredJob], msgspec.Meta(min_length=1)]

@@ -106,7 +106,7 @@ class Reader:
             record.status, record.steps = "finished", result.steps
             record.final_return = result.return_mean
         elif (path / FAILURE).exists():
-            lines = (path / FAILURE).read_text("utf-8", "replace").strip().splitlines()
+            lines = folder.read_failure().splitlines()
             record.status, record.problem = "failed", "".join(lines[-1:])[:500]
         elif not record.settings:
             record.problem = "has not started"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rlcli.commands.report import wording
 from rlcli.commands.report.comparison import Comparison, Report, RunRow
+from rlcli.commands.text import lined_up
 
 _GROUPS_SHOWN, _RUNS_SHOWN = 30, 10
 
@@ -16,11 +17,9 @@ def as_text(report: Report) -> str:
 def _comparison(comparison: Comparison) -> Iterator[str]:
     yield f"{comparison.env}: {wording.basis(comparison)}"
     shown = comparison.groups[:_GROUPS_SHOWN]
-    rows = [list(wording.HEADINGS), *map(wording.cells, shown)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     # Labels come last, where a long one cannot push the numbers out of line.
-    for row, label in zip(rows, ["group", *(group.label for group in shown)], strict=True):
-        yield "  ".join(["", *map(str.rjust, row, widths), label])
+    rows = [[*wording.HEADINGS, "group"], *([*wording.cells(g), g.label] for g in shown)]
+    yield from (f"  {line}" for line in lined_up(rows, figures=slice(-1)))
     if more := len(comparison.groups) - len(shown):
         yield f"  ... and {more:,} more groups, in the page, the CSV files and --json"
     for warning in comparison.warnings:

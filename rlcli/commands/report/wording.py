@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from rlcli.commands.figures import figure
 from rlcli.commands.report.comparison import Comparison, Group, RunRow
 from rlcli.commands.report.runs import Status
 from rlcli.commands.report.statistics import Interval
+from rlcli.commands.text import figure
 
 NONE = "-"
 HEADINGS = ("IQM", "95% interval", "mean", "P(beats first)", "seeds", "steps")

@@ -1,0 +1,16 @@
+"""Scores and tables as people read them."""
+
+from collections.abc import Sequence
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, whether returns are near 0.01 or 10,000."""
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def lined_up(rows: Sequence[Sequence[str]], figures: slice = slice(0)) -> list[str]:
+    """A line for each row. The columns in `figures` are set to the right, and the others left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    right = range(len(widths))[figures]
+    specs = [f"{'>' if column in right else '<'}{width}" for column, width in enumerate(widths)]
+    return ["  ".join(map(format, row, specs)).rstrip() for row in rows]

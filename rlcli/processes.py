@@ -1,0 +1,58 @@
+"""What rlcli's processes have in common: the signals that stop them, and how they start."""
+
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from types import FrameType
+from typing import Any
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
+
+Handler = Callable[[int, FrameType | None], Any] | signal.Handlers
+
+
+def on_stop(handler: Handler) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, handler)
+
+
+@contextmanager
+def handling(signals: Iterable[int], handler: Handler) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in signals}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+def start_child(module: str, **options: Any) -> tuple[subprocess.Popen[bytes], Connection]:
+    """Run `module` in a process group of its own, so that a terminal's signals pass it by.
+
+    It is a fresh interpreter rather than a `multiprocessing` child: that would import the user's
+    main script again, and cannot be started from the daemon processes that launchers run jobs in.
+    """
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-m", module, str(theirs.fileno())]
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], process_group=0, **options)
+    return process, Connection(ours.detach())
+
+
+def pipe_to_parent() -> Connection:
+    """The other end of what `start_child` returned."""
+    descriptor = int(sys.argv[1])
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor)
+
+
+def collect_garbage_seldom() -> None:
+    """Importing torch makes a million objects, and hardly any garbage."""
+    gc.set_threshold(100_000)
