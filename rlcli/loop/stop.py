@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from rlcli.errors import Interrupted
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
+from rlcli.processes import ECHO_SECONDS, STOP_SIGNALS, handling
 
 
 class SafeToStop(BaseException):
@@ -25,7 +23,7 @@ class StopRequest:
     def _handle(self, signum: int, frame: FrameType | None) -> None:
         if not self.signum:
             self.signum, self._since = signum, time.monotonic()
-        elif signum == signal.SIGINT and time.monotonic() - self._since > _ECHO_SECONDS:
+        elif signum == signal.SIGINT and time.monotonic() - self._since > ECHO_SECONDS:
             raise Interrupted(signum)  # a second Ctrl-C gets out of an env that hangs
 
     def honour(self) -> None:
@@ -37,13 +35,9 @@ class StopRequest:
     def listening(self) -> Iterator[None]:
         """A signal that comes too late to be honoured in the block is raised after it."""
         in_main_thread = threading.current_thread() is threading.main_thread()
-        # Under nohup, a hang-up is ignored and must stay so.
-        wanted = [n for n in SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-        previous = {n: signal.signal(n, self._handle) for n in wanted if in_main_thread}
-        try:
+        is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        wanted = set(STOP_SIGNALS) - ({signal.SIGHUP} if is_under_nohup else set())
+        with handling(wanted if in_main_thread else (), self._handle):
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self.signum:
             raise Interrupted(self.signum)
