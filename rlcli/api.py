@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from rlcli.commands import evaluate as evaluating
 from rlcli.commands import export as exporting
 from rlcli.commands import resume as resuming
@@ -15,8 +17,10 @@ from rlcli.commands.report import report
 from rlcli.commands.run import Run
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import from_python, values_of
+from rlcli.config.stored import with_ids
 from rlcli.console import voice
 from rlcli.envs.maker import EnvFactory, name_of
+from rlcli.errors import UsageError
 from rlcli.loop.trainer import Callback, LogEvent
 from rlcli.policy import Policy
 from rlcli.settings import parse
@@ -24,6 +28,7 @@ from rlcli.settings import parse
 __all__ = ["LogEvent", "Policy", "Run", "evaluate", "export", "load", "report", "resume", "train"]
 
 Overrides = str | Iterable[str] | Mapping[str, Any]
+_TWO_ENVS = "env is given twice, as a function and as a setting. Leave one of them out."
 
 
 def train(
@@ -41,10 +46,12 @@ def train(
     """
     if (here := os.getcwd()) not in sys.path:  # as on the command line, for module:EnvClass
         sys.path.append(here)
-    factory = env if callable(env) else None
+    factory = _factory(env)
     if env is not None:
-        settings["env"] = name_of(env) if callable(env) else env
+        settings["env"] = name_of(factory) if factory else env
     job = Composer([config_dir] if config_dir else []).job(from_python(settings, *more, overrides))
+    if factory and job.config["env"]["id"] != settings["env"]:
+        raise UsageError(_TWO_ENVS)
     with voice(quiet=quiet):
         return training.train(job, factory, callbacks)
 
@@ -52,16 +59,17 @@ def train(
 def resume(
     run: str | os.PathLike[str],
     *more: Overrides,
-    env: EnvFactory | None = None,
+    env: str | EnvFactory | None = None,
     overrides: Overrides = (),
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
     """Continue a run. One whose env came from a factory needs it again, unless `run` is its Run."""
-    values = values_of(from_python(settings, *more, overrides))
+    values = with_ids(_values(env, settings, *more, overrides))
+    factory = _factory_for(run, env, is_named="env.id" in values)
     with voice(quiet=quiet):
-        return resuming.resume(Path(run), values, env or _factory_of(run), callbacks)
+        return resuming.resume(Path(run), values, factory, callbacks)
 
 
 def evaluate(
@@ -72,10 +80,8 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Score a checkpoint. It takes the settings of `rlcli eval`, and returns what --json prints."""
-    if isinstance(env, str):
-        settings["env"] = env
-    options = evaluating.read_options(values_of(from_python(settings, *more, overrides)))
-    factory = env if callable(env) else None if env else _factory_of(run)
+    options = evaluating.read_options(_values(env, settings, *more, overrides))
+    factory = _factory_for(run, env, is_named=options.env.id is not None)
     return evaluating.evaluate(Path(run), options, factory)
 
 
@@ -87,5 +93,21 @@ def export(
     return exporting.export(Path(run), parse(exporting.ExportOptions, settings))
 
 
-def _factory_of(run: object) -> EnvFactory | None:
-    return run.factory if isinstance(run, Run) else None
+def _values(env: object, *overrides: Overrides) -> dict[str, Any]:
+    return values_of(from_python({"env": env} if isinstance(env, str) else {}, *overrides))
+
+
+def _factory(env: str | EnvFactory | None) -> EnvFactory | None:
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise UsageError(
+            "rlcli makes its own copies of an env, so env= takes a name or a function that makes "
+            'one, as in: env=lambda: gymnasium.make("CartPole-v1")'
+        )
+    return env if callable(env) else None
+
+
+def _factory_for(run: object, env: str | EnvFactory | None, is_named: bool) -> EnvFactory | None:
+    """The factory that was passed, or else the run's own, unless the settings name an env."""
+    if (factory := _factory(env)) and is_named:
+        raise UsageError(_TWO_ENVS)
+    return factory or (run.factory if isinstance(run, Run) and not is_named else None)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -74,6 +75,16 @@ class Unstorable(Walk):
         return super().state_dict() | {"handle": object()}
 
 
+class Forgetful(Walk):
+    def state_dict(self):
+        raise OSError("the simulator cannot take a snapshot")
+
+
+class Locked(Walk):
+    def state_dict(self):
+        return super().state_dict() | {"lock": threading.Lock()}
+
+
 class Fragile(Walk):
     def step(self, action):
         if os.environ.get("FRAGILE"):
@@ -87,6 +98,14 @@ class Wanderer(Walk):
         if self.calls == 3:
             os.chdir("elsewhere")
         return super().step(action)
+
+
+class Homebound(Walk):
+    """Moves to its own folder as it is made, as simulators that load assets do."""
+
+    def __init__(self):
+        super().__init__()
+        os.chdir(os.environ["SIMULATOR_HOME"])
 
 
 def episode_count(event):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -55,6 +56,26 @@ def test_a_run_from_a_factory_keeps_its_own_evaluation_env(train):
     settings = "algo=a2c steps=20 eval.env.id=results_parts:Lottery eval.env.kwargs.length=2"
     run = train(settings, env=lambda **kwargs: Lottery(length=7))
     assert rlcli.evaluate(run)["returns"] == [run.result["return_mean"]] == [2]
+
+
+def test_a_named_env_is_never_passed_over_for_a_factory(train):
+    named, factory = "env=results_parts:Lottery", lambda **kwargs: Lottery(length=7)
+    run = train("algo=a2c steps=20", env=factory)
+    assert rlcli.evaluate(run, named)["env"] == "results_parts:Lottery"
+    longer = rlcli.resume(run, env="results_parts:Lottery", steps=40)
+    assert (longer.config["env"]["id"], longer.factory) == ("results_parts:Lottery", None)
+    for call in (
+        partial(train, "algo=a2c"),
+        partial(rlcli.evaluate, run),
+        partial(rlcli.resume, run),
+    ):
+        with pytest.raises(rlcli.UsageError, match="env is given twice"):
+            call(named, env=factory)
+
+
+def test_an_env_in_place_of_its_factory_is_explained(train):
+    with pytest.raises(rlcli.UsageError, match="env=lambda"):
+        train("algo=a2c", env=Lottery())
 
 
 def test_choosing_a_checkpoint(train):

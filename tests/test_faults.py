@@ -251,6 +251,21 @@ def test_an_env_that_changes_the_working_folder_does_not_move_the_run(tmp_path):
     assert read_json(tmp_path / "run")["steps"] == 96
 
 
+def test_nor_does_an_env_that_changes_it_as_it_is_made(tmp_path, monkeypatch, cli):
+    (home := tmp_path / "simulator").mkdir()
+    monkeypatch.setenv("SIMULATOR_HOME", str(home))
+    words = small("a2c", "env=run_envs:Homebound steps=40")
+    cli("train", "-m", *words, "seed=0,1", "out=sweep")
+    run = rlcli.train(words, name="run")
+    assert run.path == tmp_path / "outputs/run"
+    assert read_json(run, "origin.json")["launch_folder"] == str(tmp_path)
+    os.chdir(tmp_path)
+    rlcli.resume("outputs/run", steps=80)
+    assert checkpoint_steps(run) == [40, 80]
+    assert read_json(tmp_path / "sweep/1")["steps"] == 40
+    assert not list(home.iterdir())
+
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[-3] ^= 1
@@ -273,11 +288,11 @@ def test_a_damaged_checkpoint_is_named_and_resume_falls_back(capsys):
         run = shutil.copytree(twin, Path(f"run{number}"))
         damage(run / name)
         if "training" not in name and "replay" not in name:
-            with pytest.raises(rlcli.UsageError, match=f"damaged: {run / name}"):
+            with pytest.raises(rlcli.UsageError, match=f"damaged: {run.absolute() / name}"):
                 rlcli.load(run)
         rlcli.resume(run)
         said = capsys.readouterr().err
-        assert f"damaged: {run / name}" in said
+        assert f"damaged: {run.absolute() / name}" in said
         assert "Resuming from step 80" in said
         assert (run / "checkpoints/damaged-96").is_dir()
         assert_twins(run, twin)

@@ -164,6 +164,22 @@ def test_an_env_that_cannot_be_restored_starts_fresh_episodes_and_says_so(algo, 
     assert all(5 <= length <= 12 for _, length in curves("run")["train/length"])
 
 
+@pytest.mark.parametrize("env", ["Forgetful", "Locked"])
+def test_workers_outlive_a_state_that_cannot_be_had(env, capsys):
+    run = rlcli.train(small("a2c", f"env=run_envs:{env} env.num_envs=2 env.vectorizer=async"))
+    assert checkpoint_steps(run) == [80, 96]
+    assert capsys.readouterr().err.count("state cannot be stored") == 1
+
+
+def test_a_finished_run_without_checkpoints_is_not_trained_over():
+    run = rlcli.train(small("a2c"))
+    shutil.rmtree(run.path / "checkpoints")
+    before = contents(run)
+    with pytest.raises(rlcli.UsageError, match=r"no checkpoint.*config_from="):
+        rlcli.resume(run, steps=200)
+    assert contents(run) == before
+
+
 def test_a_run_without_its_replay_refills_before_it_learns(capsys):
     words = small("sac", "checkpoint.replay=false steps=200 log.every=10 algo.updates_per_step=1")
     stopped("rollout", 100, rlcli.train, words, out="run")

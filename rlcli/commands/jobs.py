@@ -75,10 +75,15 @@ def finish(
     changes: Mapping[str, Any] = {},
     callbacks: Sequence["Callback"] = (),
 ) -> dict[str, Any]:
-    """Start or continue the run at `path`, in a worker. It is silent if it has no `label`."""
+    """Start or continue the run at `path`, in a worker. It is silent if it has no `label`.
+
+    `path` is absolute, since an earlier job's env may have changed the working folder.
+    """
     from rlcli.commands.resume import resume
     from rlcli.commands.train import train
 
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())  # as the user knows it
     # A job that was handed out again waits here while its last process saves.
     with FileLock(path / JOB_LOCK), voice(label=label or "", quiet=label is None):
         if (path / CONFIG).exists():

@@ -53,7 +53,7 @@ def resume(
     folder = RunFolder(_run_folder(path))
     folder.read_config()  # or else the lock would be left in a folder that is no run
     with folder.locked():
-        shelf = Shelf(folder.path)
+        shelf = Shelf(folder.path.absolute())  # an env may change the working folder
         with writing(folder.path):
             shelf.recover()
         start = _find_start(shelf, wants_replay)
@@ -69,6 +69,11 @@ def resume(
         if result and way_on and not changes and not start.damaged:
             say(f"{folder.path} has finished. {way_on}")
             return Run(folder.path, stored, result, factory)
+        if result and not start.checkpoint:
+            raise UsageError(
+                f"{folder.path} has finished, and has no checkpoint left to go on from. To train "
+                f"it again in a new folder: rlcli train config_from={folder.path}"
+            )
 
         plan = make_plan(settings, overrides, factory, callbacks)
         with set_up(plan if start.checkpoint else start_from_weights(plan)) as setup:

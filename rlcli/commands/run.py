@@ -1,6 +1,6 @@
 """A run as Python sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from rlcli.settings import parse
 @dataclass(frozen=True)
 class Run:
     path: Path
-    config: dict[str, Any]  # with every `auto` settled
+    config: dict[str, Any] = field(repr=False)  # with every `auto` settled
     result: dict[str, Any]  # what result.json holds
-    factory: EnvFactory | None = None
+    factory: EnvFactory | None = field(default=None, repr=False)
 
     def make_env(self, **kwargs: Any) -> Env:
         """An env that gives the raw observations which this run's policy takes."""

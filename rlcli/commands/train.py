@@ -3,7 +3,7 @@
 import shlex
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, chdir, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from rlcli.errors import RunError, UsageError
 from rlcli.loop.evaluation import apart
 from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Callback, Progress, Trainer
+from rlcli.schema import Config
 from rlcli.spaces import Spaces
 from rlcli.store import trust
 from rlcli.store.files import write_json
@@ -34,25 +35,31 @@ _UNSEEN_IN_WEIGHTS = ("algo.activation", "head._target_", "head.output_activatio
 
 
 def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
+    launch_folder = Path.cwd()  # which an env may leave as it is made
     plan = check(job, factory, callbacks)
     config = plan.config
     if config.preset and "config_from" not in job.typed:
         changes = " ".join(f"{key}={written(value)}" for key, value in job.preset_changes.items())
         say(f"Preset {config.preset} (preset=none leaves it out): {changes}")
-    with set_up(plan) as setup:
-        label = config.name or f"{config.algo['name']}_{config.env.id}"
-        folder = RunFolder(
-            Path(config.out).expanduser() if config.out else new_folder(label, not config.name)
-        )
-        with folder.locked():
+    with set_up(plan) as setup, ExitStack() as stack:
+        with chdir(launch_folder):
+            folder = _folder_for(config)
+            stack.enter_context(folder.locked())
             folder.require_unused()
             with writing(folder.path):
                 store_config(folder, setup)
                 folder.write_origin()
-            with reporting_failure(folder):
-                setup.learner.collector.begin(config.seed)
-                result = see_through(setup, folder, Progress())
+        with reporting_failure(folder):
+            setup.learner.collector.begin(config.seed)
+            result = see_through(setup, folder, Progress())
     return Run(folder.path, setup.settled, result, factory)
+
+
+def _folder_for(config: Config) -> RunFolder:
+    if config.out:
+        return RunFolder(Path(config.out).expanduser())
+    label = config.name or f"{config.algo['name']}_{config.env.id}"
+    return RunFolder(new_folder(label, dated=not config.name))
 
 
 def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Plan:

@@ -144,7 +144,8 @@ class _Search:
             job = _varied(self.job, candidate.values, candidate.number)
             path = self.path / candidate.folder_name
             result = attempt(
-                partial(call, _train_trial, job, path, answer=partial(_judge, trial)), path
+                partial(call, _train_trial, job, path.absolute(), answer=partial(_judge, trial)),
+                path,
             )
             score = result["return_mean"] if result else None
             pruned = result is not None and "pruned" in trial.user_attrs
@@ -213,7 +214,7 @@ def _confirm(
         finalist, run = finalists[name], RunFolder(path / name / str(seed))
         varied = _varied(job, finalist.values, _FRESH_SEEDS + seed)
         result = run.read_result() or attempt(
-            partial(call, finish, varied, run.path, None), run.path
+            partial(call, finish, varied, run.path.absolute(), None), run.path
         )
         if result:
             finalist.returns.append(result["return_mean"])

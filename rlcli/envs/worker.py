@@ -26,7 +26,10 @@ def serve(pipe: Connection) -> None:
     with closing(LocalEnvs(maker, spaces, count)) as envs:
         while True:
             command, arguments = pipe.recv()
-            pipe.send((_answer(envs, command, arguments), envs.arrays))
+            try:
+                pipe.send((_answer(envs, command, arguments), envs.arrays))
+            except Exception as error:  # the trainer goes on after some, as from `state_dict`
+                _report(pipe, error)
 
 
 def _answer(envs: LocalEnvs, command: str, arguments: tuple[Any, ...]) -> Any:
@@ -41,6 +44,13 @@ def _answer(envs: LocalEnvs, command: str, arguments: tuple[Any, ...]) -> Any:
             seeding.set_global_states(generators)
         return restored
     return getattr(envs, command)(*arguments)
+
+
+def _report(pipe: Connection, error: Exception) -> None:
+    if not isinstance(error, EnvFaultError | UsageError):
+        error = RunError(f"An env failed in its worker process:\n{traceback.format_exc()}")
+    with suppress(OSError):  # a closed pipe is how the trainer says goodbye
+        pipe.send((error, {}))
 
 
 def _follow(trainer: int) -> None:
@@ -67,10 +77,7 @@ def main() -> None:
     try:
         serve(pipe)
     except Exception as error:
-        if not isinstance(error, EnvFaultError | UsageError):
-            error = RunError(f"An env failed in its worker process:\n{traceback.format_exc()}")
-        with suppress(OSError):  # a closed pipe is how the trainer says goodbye
-            pipe.send((error, {}))
+        _report(pipe, error)
 
 
 if __name__ == "__main__":

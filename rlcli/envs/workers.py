@@ -109,9 +109,9 @@ class WorkerEnvs(Envs):
         }
 
     def state_dict(self) -> dict[str, Any] | None:
-        states, generators = zip(
-            *self._ask("state_dict", dict.fromkeys(self._workers, ())), strict=True
-        )
+        # In turn, so that an error in one worker leaves no answer of another's unread.
+        answers = [self._ask("state_dict", {worker: ()})[0] for worker in self._workers]
+        states, generators = zip(*answers, strict=True)
         if any(state is None for state in states):
             return None
         return {

@@ -60,7 +60,15 @@ def writing(path: Path) -> Iterator[None]:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._given, self._absolute = path, path.absolute()
+
+    @property
+    def path(self) -> Path:
+        """As it was given, unless an env has changed the working folder since."""
+        with suppress(FileNotFoundError):  # to one that is gone
+            if self._given.absolute() == self._absolute:
+                return self._given
+        return self._absolute
 
     def require_unused(self) -> None:
         if taken := [name for name in _OWN_NAMES if (self.path / name).exists()]:

@@ -17,7 +17,8 @@ def job_of(stored: StoredJob, changes: Mapping[str, Any]) -> Job:
 
 
 def store(folder: SweepFolder, sweep: StoredSweep, checker: Worker) -> None:
-    checker.call(_remember, sweep, folder.path)  # having checked the jobs, it knows their modules
+    """`checker` has checked the jobs, and so knows where their modules are."""
+    checker.call(_remember, sweep, folder.path.absolute())
     with writing(folder.path):
         folder.write(sweep)
 

@@ -56,8 +56,6 @@ class Task:
         sweep = folder.read()
         stored, path = sweep.jobs[number], folder.run(number).path
         job, label = job_of(stored, sweep.changes), f"{stored.tag(number)} "
-        if path.is_relative_to(self.launch_folder):
-            path = path.relative_to(self.launch_folder)
         changes = sweep.changes | {"trust": self.trusted}
         with folder.slot() if self.shares else nullcontext(0) as slot:
             share = self.shares.environment(slot, job.config["device"]) if self.shares else {}
