@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rlcli.errors import UsageError, suggestion
+from rlcli.errors import UsageError
 from rlcli.settings import Auto, Count, Positive, Real, Section, Whole
 
 EnvCount = Annotated[int, msgspec.Meta(ge=1, le=4096)]  # replay links are 16-bit distances
@@ -91,7 +91,6 @@ class Config(Section):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda|(cuda:)?\d+", str(self.device)):
-            hint = suggestion(str(self.device), ("auto", "cpu", "cuda"))
-            raise UsageError(f"device={self.device} is not auto, cpu, cuda, cuda:N or N.{hint}")
+            raise UsageError(f"device={self.device} is not auto, cpu, cuda (a GPU), cuda:N or N.")
         if self.target_return is not None and not self.eval.every:
             raise UsageError("target_return is judged by evaluation, which eval.every=0 turns off.")

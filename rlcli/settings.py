@@ -71,6 +71,8 @@ def reject_unknown(keys: Collection[str], known: Collection[str], prefix: str) -
             words = word, _ELSEWHERE_CALLED.get(word)
             if namesakes := [name for name in names if name.rpartition(".")[2] in words]:
                 hint = f" Did you mean {' or '.join(namesakes)}?"
+            elif f"{prefix}{key}" == "render":
+                hint = " To watch a trained policy: rlcli eval RUN render=human"
             else:
                 hint = suggestion(f"{prefix}{key}", names)
             raise UsageError(f"There is no setting {prefix}{key} in this configuration.{hint}")

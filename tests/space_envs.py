@@ -374,6 +374,8 @@ class Faulty(Toy):
                 info["action_mask"] = [1]
             case "no_mask":
                 info = {}
+            case "no_info":
+                info = None
             case "raise":
                 raise ZeroDivisionError("the toy broke")
             case "die":

@@ -288,7 +288,7 @@ def test_a_damaged_checkpoint_is_named_and_resume_falls_back(capsys):
         run = shutil.copytree(twin, Path(f"run{number}"))
         damage(run / name)
         if "training" not in name and "replay" not in name:
-            with pytest.raises(rlcli.UsageError, match=f"damaged: {run.absolute() / name}"):
+            with pytest.raises(rlcli.UsageError, match=f"damaged: {run / name}"):
                 rlcli.load(run)
         rlcli.resume(run)
         said = capsys.readouterr().err

@@ -40,7 +40,9 @@ def test_names_are_recorded_in_full(typed, recorded):
         ("env=HalfCheetah-v3", "no longer part of Gymnasium. Use HalfCheetah-v5"),
         ("env=nowhere:Env", "there is no module nowhere"),
         ("env=space_envs:Countr", "Did you mean Counter"),
-        ("env=envs/mine.py:Env", "Name its module instead: envs.mine"),
+        ("env=envs/mine.py:Env", "Name its module instead: env=envs.mine:Env"),
+        ("env=maze.py", "env=maze:EnvClass"),
+        ("env=maze.Walk", "Did you mean maze:Walk"),
         ("env=Pendulum env.kwargs.gg=1", "Did you mean env.kwargs.g"),
         ("env=Hopper env.kwargs.healthy_rewrd=1", "Did you mean env.kwargs.healthy_reward"),
         ("env=space_envs:Counter env.kwargs.truncate=1", "Did you mean env.kwargs.truncates"),
@@ -54,6 +56,15 @@ def test_a_wrong_request_is_refused_before_anything_is_written(train, overrides,
     with pytest.raises(UsageError, match=message):
         train(BRIEF["a2c"], overrides)
     assert not Path("outputs").exists()
+
+
+@pytest.mark.parametrize(("file", "own"), [("random.py", "random.py"), ("json/maze.py", "json")])
+def test_a_file_that_a_library_hides_is_named(train, file, own):
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text("from space_envs import Toy")
+    module = file.removesuffix(".py").replace("/", ".")
+    with pytest.raises(UsageError, match=f"Rename your {own}: .* is also a library"):
+        train(BRIEF["a2c"], f"env={module}:Toy")
 
 
 def test_an_error_inside_the_env_s_constructor_is_left_as_it_is(train):
@@ -139,6 +150,7 @@ def test_making_a_mujoco_env_prints_nothing_and_leaves_no_file(capfd):
         ("reward", "sync", r"reward is not finite \(inf\)"),
         ("no_option", "sync", "action_mask allows no action"),
         ("short_mask", "sync", "action_mask has 1 flags, not 2"),
+        ("no_info", "sync", r"info is not a dict \(None\)"),
         ("no_mask", "sync", r'info\["action_mask"\] is missing'),
     ],
 )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from run_tools import Command, small
 
 import rlcli
+from rlcli.cli.main import main
 from rlcli.commands.setup import make_plan
 from rlcli.commands.train import check
 from rlcli.config import dotted
@@ -137,6 +138,7 @@ def test_a_slip_in_a_file_is_named(path, content, words, message):
         ("algo.gama=0.9", "Did you mean algo.gamma"),
         ("lr=0.1", "Did you mean algo.lr"),
         ("algo.learning_rate=0.1", "Did you mean algo.lr"),
+        ("render=human", "rlcli eval RUN render=human"),
         ("configfrom=run", "Did you mean config_from"),
         ("device=gpu", "device=gpu is not auto, cpu, cuda"),
         ("env.vectorizer=asinc", "Did you mean async"),
@@ -195,6 +197,26 @@ def test_the_command_exits_2_with_one_line():
     assert said.startswith("rlcli: algo.tau=2 is not valid")
     assert said.count("\n") == 1
     assert "Did you mean train" in Command("trian").ends(2)
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("train --algo ppo --env CartPole-v1", "no dashes: algo=ppo."),
+        ("train env=CartPole --max-time=5", "no dashes: max_time=5."),
+        ("eval outputs/first --episodes 5", "no dashes: episodes=5."),
+        ("eval outputs/first --video --json", "no dashes: video=VALUE."),
+        ("eval first", "Did you mean outputs/first?"),
+        ("algo=ppo env=CartPole", "rlcli train algo=ppo"),
+        ("train conf/hop.yaml", "--config-dir conf --config-name hop"),
+        ("train --config-name conf/hop.yaml", "--config-dir conf --config-name hop"),
+        ("train env=CartPole --experimental-rerun config.pickle", "config_from=RUN"),
+    ],
+)
+def test_the_habits_of_other_tools_are_answered(line, hint, capsys):
+    Path("outputs/first").mkdir(parents=True)
+    assert main(line.split()) == 2
+    assert hint in capsys.readouterr().err
 
 
 def test_help_and_key_errors_do_not_import_torch():

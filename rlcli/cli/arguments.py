@@ -1,8 +1,9 @@
-"""The arguments of commands that take paths and then `key=value` settings."""
+"""Reading a command's arguments: flags, paths and `key=value` settings."""
 
 import argparse
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,20 @@ def parser_for(command: str, usage: str, description: str | None) -> argparse.Ar
     )
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     return parser
+
+
+def read_flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """Other trainers take their settings as flags, so an unknown flag is probably one."""
+    flags, unknown = parser.parse_known_intermixed_args(argv)
+    if unknown:
+        key, _, value = unknown[0].lstrip("-").partition("=")
+        after = dict(pairwise(argv)).get(unknown[0], "-")
+        value = value or ("VALUE" if after.startswith("-") else after)
+        raise UsageError(
+            f"{unknown[0]} is not a flag of {parser.prog}. Settings have no dashes: "
+            f"{key.replace('-', '_')}={value}. See {parser.prog} --help."
+        )
+    return flags
 
 
 def split_words(words: Sequence[str]) -> tuple[list[Path], list[str]]:
@@ -38,5 +53,7 @@ def paths_and_values(
         )
     for path in paths:
         if not path.expanduser().exists():
-            raise UsageError(f"There is no folder {path}.")
+            usual = Path("outputs", path)
+            hint = f" Did you mean {usual}?" if usual.exists() else ""
+            raise UsageError(f"There is no folder {path}.{hint}")
     return paths, values_of(settings)

@@ -6,7 +6,7 @@ rlcli describe algo=sac env=Pendulum algo.hidden=[128,128]
 
 from collections.abc import Sequence
 
-from rlcli.cli.arguments import paths_and_values, split_words
+from rlcli.cli.arguments import paths_and_values, read_flags, split_words
 from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.settings import Section, Whole, parse
 
@@ -17,7 +17,7 @@ class _Options(Section):
 
 
 def main(argv: Sequence[str]) -> int:
-    flags = flag_parser("describe").parse_intermixed_args(argv)
+    flags = read_flags(flag_parser("describe"), argv)
     if flags.help:
         print(__doc__)
         return 0

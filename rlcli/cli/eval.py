@@ -20,15 +20,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from rlcli.cli.arguments import parser_for, paths_and_values
-from rlcli.commands.text import figure
+from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
+from rlcli.commands.text import counted, figure
 from rlcli.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> int:
     parser = parser_for("eval", "RUN... [key=value ...] [--json]", __doc__)
     parser.add_argument("--json", action="store_true", help="print an object, or a list of several")
-    flags = parser.parse_intermixed_args(argv)
+    flags = read_flags(parser, argv)
     paths, values = paths_and_values(flags.words, "eval", many=True)
     from rlcli.commands.evaluate import evaluate, read_options
     from rlcli.store.shelf import find_checkpoint
@@ -65,6 +65,7 @@ def _line(score: dict[str, Any]) -> str:
     info = "".join(f", {name} {figure(value)}" for name, value in score["info"].items())
     video = f"\n  video: {score['video']}" if score["video"] else ""
     return (
-        f"{score['checkpoint']}: return {figure(score['return_mean'])}{reach} over {len(lengths)} "
-        f"episodes of {score['env']}, length {sum(lengths) / len(lengths):,.1f}{info}{video}"
+        f"{score['checkpoint']}: return {figure(score['return_mean'])}{reach} over "
+        f"{counted(len(lengths), 'episode')} of {score['env']}, "
+        f"length {sum(lengths) / len(lengths):,.1f}{info}{video}"
     )

@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-from rlcli.cli.arguments import parser_for, paths_and_values
+from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
 from rlcli.settings import parse
 
 
 def main(argv: Sequence[str]) -> int:
     parser = parser_for("export", "RUN [key=value ...] [--json]", __doc__)
     parser.add_argument("--json", action="store_true", help="print an object")
-    flags = parser.parse_intermixed_args(argv)
+    flags = read_flags(parser, argv)
     (path,), values = paths_and_values(flags.words, "export")
     from rlcli.commands.export import ExportOptions, export
 

@@ -53,6 +53,8 @@ def _dispatch(argv: Sequence[str]) -> int:
         return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
     elif command in ("-sc", "--shell-completion"):  # the shell calls back without the command
         return _dispatch(["train", *argv])
+    elif "=" in command:
+        raise UsageError(f"Name a command first, as in: rlcli train {command} ...")
     else:
         raise UsageError(
             f"{command} is not a command.{suggestion(command, COMMANDS)} See rlcli --help."
@@ -83,5 +85,6 @@ def run() -> None:
         sys.path.append(here)
     collect_garbage_seldom()
     status = main(argv)
-    gc.freeze()  # spares the collector a last walk over torch's objects
+    if "triton" not in sys.modules:  # which reports at length whatever is left uncollected
+        gc.freeze()  # spares the collector a last walk over torch's objects
     sys.exit(status)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from rlcli.cli.arguments import parser_for, paths_and_values
+from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
 from rlcli.errors import missing_extra
 from rlcli.settings import parse
 
@@ -25,7 +25,7 @@ _USUAL_PAGE = "outputs/report.html"
 def main(argv: Sequence[str]) -> int:
     parser = parser_for("report", "DIR... [key=value ...] [--json]", __doc__)
     parser.add_argument("--json", action="store_true", help="print an object instead of the table")
-    flags = parser.parse_intermixed_args(argv)
+    flags = read_flags(parser, argv)
     folders, values = paths_and_values(flags.words, "report", many=True)
     from rlcli.commands.report import ReportOptions, can_draw, make_report, write_report
     from rlcli.commands.report.terminal import as_text

@@ -9,14 +9,14 @@ A setting that cannot change, such as algo.hidden, is refused by name.
 
 from collections.abc import Sequence
 
-from rlcli.cli.arguments import parser_for, paths_and_values
+from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
 from rlcli.cli.summary import print_summary
 from rlcli.cli.sweep import conclude
 from rlcli.store.sweep import SweepFolder
 
 
 def main(argv: Sequence[str]) -> int:
-    flags = parser_for("resume", "RUN [key=value ...]", __doc__).parse_intermixed_args(argv)
+    flags = read_flags(parser_for("resume", "RUN [key=value ...]", __doc__), argv)
     (path,), values = paths_and_values(flags.words, "resume")
     if (folder := SweepFolder(path.expanduser())).exists():
         from rlcli.commands.sweep import resume_sweep

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from rlcli.commands.text import figure
+from rlcli.commands.text import counted, figure
 
 
 def print_summary(path: Path, result: dict[str, Any]) -> None:
@@ -15,7 +15,7 @@ def print_summary(path: Path, result: dict[str, Any]) -> None:
         f"Trained {result['steps']:,} steps in {seconds:,.1f} s "
         f"({result['steps'] / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}).\n"
         f"Return {figure(result['return_mean'])} (std {figure(result['return_std'])}) "
-        f"over {result['eval_episodes']} episodes{info}.\n"
+        f"over {counted(result['eval_episodes'], 'episode')}{info}.\n"
         f"  rlcli eval {folder} episodes=100\n"
         f"  tensorboard --logdir {folder}"
     )

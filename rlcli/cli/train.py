@@ -15,6 +15,7 @@ from typing import Any
 
 import yaml
 
+from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.cli.summary import print_summary
 from rlcli.config.composer import Composer
@@ -24,7 +25,7 @@ from rlcli.errors import UsageError
 
 def main(argv: Sequence[str]) -> int:
     parser = flag_parser("train")
-    flags = parser.parse_intermixed_args(argv)
+    flags = read_flags(parser, argv)
     if flags.help:
         print(f"{__doc__}\n{parser.format_help()}")
         return 0

@@ -13,7 +13,7 @@ prune=true       end a trial whose training return is below the median of earlie
 confirm=3        how many of the best trials to train again,
 seeds=3          on how many fresh seeds each
 storage=URL      a database that several machines share; by default SQLite in the study's folder
-out=FOLDER       by default one under outputs/ that is named after the settings
+out=FOLDER       by default one under outputs/ that is named after the settings, or by name=
 """
 
 import argparse
@@ -27,6 +27,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
 from rlcli.commands.text import figure, lined_up
 from rlcli.config import dotted
@@ -46,13 +47,13 @@ _OF_ONE_RUN = ("seed", "out", "name", "device", "threads", "trust", "preset")  #
 
 
 def main(argv: Sequence[str]) -> int:
-    flags = flag_parser("tune").parse_intermixed_args(argv)
+    flags = read_flags(flag_parser("tune"), argv)
     if flags.help:
         print(__doc__)
         return 0
     if flags.multirun or flags.cfg or flags.info:
         raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
-    import_extra("optuna", "tune", "rlcli tune")
+    import_extra("optuna", "tune", "Tuning")
     from rlcli.commands.tune import Options, tune
 
     names = [field.name for field in fields(Options)]

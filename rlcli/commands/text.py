@@ -1,4 +1,4 @@
-"""Scores and tables as people read them."""
+"""Scores, counts and tables as people read them."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,10 @@ from collections.abc import Sequence
 def figure(value: float) -> str:
     """At least three significant digits, whether returns are near 0.01 or 10,000."""
     return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def lined_up(rows: Sequence[Sequence[str]], figures: slice = slice(0)) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 from rlcli import store
 from rlcli.commands.run import Run
 from rlcli.commands.setup import Plan, Setup, make_plan, require_room_for_replay, set_up
+from rlcli.commands.text import counted
 from rlcli.config import dotted
 from rlcli.config.composer import Job
 from rlcli.config.overrides import written
@@ -130,7 +131,7 @@ def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str
     plan, learner, settled = setup.plan, setup.learner, setup.settled
     say(
         f"Training {settled['algo']['name']} on {plan.maker.name} for {learner.budget:,} steps "
-        f"({plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}) in {folder.path}"
+        f"({plan.device}, {counted(plan.threads, 'thread')}) in {folder.path}"
     )
     _report_inputs(plan.agent.blueprint.spaces)
     if not learner.planned_updates:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -60,6 +60,8 @@ class LocalEnvs(Envs):
                 reward if type(reward) is float else _number(index, "reward", reward)
             )
             self.terminated[index] = bool(terminated)
+            if type(info) is not dict and not isinstance(info, Mapping):
+                raise EnvFaultError(index, f"info is not a dict ({info!r})")
             self._infos[index] = info
             if terminated or truncated:
                 endings[index] = self.info_values(index)

@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -26,6 +27,10 @@ _LOOKS_LIKE_ATARI = re.compile(r"ale/|.*noframeskip|(pong|breakout)(-v\d)?$", re
 def find(name: str) -> tuple[str, Source]:
     """The env's full name, to record in the run, and what makes it."""
     module_name, _, local_name = name.rpartition(":")
+    if name.endswith(".py") or re.search(r"\.py$|/|^\.", module_name):
+        path, wanted = (module_name, local_name) if module_name else (name, "EnvClass")
+        dotted = path.removesuffix(".py").replace("/", ".").lstrip(".")
+        raise UsageError(f"env={name} names a file. Name its module instead: env={dotted}:{wanted}")
     if not module_name:
         spec = _registered(name) or _atari_game(name)
         if spec is None:
@@ -36,7 +41,7 @@ def find(name: str) -> tuple[str, Source]:
         return name, factory
     if spec := _registered(local_name):
         return f"{module_name}:{spec.id}", spec
-    hint = suggestion(local_name, [*vars(module), *gym.registry])
+    hint = _shadowing(module_name) or suggestion(local_name, [*vars(module), *gym.registry])
     if sys.modules.get("gym"):
         hint += " An env that is registered with the old gym needs gymnasium.register instead."
     raise UsageError(
@@ -48,6 +53,8 @@ def _unregistered(name: str) -> UsageError:
     known = {*gym.registry, *(spec.name for spec in gym.registry.values())}
     newest = _registered(re.sub(r"-v\d+$", "", name))
     hint = f" Did you mean {newest.id}?" if newest else suggestion(name, known)
+    if dotted := re.fullmatch(r"([\w.]+)\.([A-Za-z_]\w*)", name):
+        hint = f" Did you mean {dotted[1]}:{dotted[2]}?"
     atari = "" if "ale_py" in sys.modules else " Atari games need rlcli's atari extra."
     return UsageError(
         f"env={name} is not a registered env.{hint} Name a package's env as package:EnvId, "
@@ -104,9 +111,6 @@ def _atari_game(name: str) -> EnvSpec | None:
 
 
 def _import(module_name: str, env_name: str) -> Any:
-    if module_name.endswith(".py") or "/" in module_name or module_name.startswith("."):
-        dotted = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
-        raise UsageError(f"env={env_name} names a file. Name its module instead: {dotted}")
     try:
         return importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -116,8 +120,18 @@ def _import(module_name: str, env_name: str) -> Any:
             raise  # the user's module was found, and failed
         raise UsageError(
             f"env={env_name}: there is no module {module_name}, "
-            "either in this folder or among the installed packages."
+            "either in this folder or among the installed packages." + _shadowing(module_name)
         ) from error
+
+
+def _shadowing(module_name: str) -> str:
+    """The user's files come last on the import path, so a library of the same name hides one."""
+    top = module_name.partition(".")[0]
+    own = Path(top if "." in module_name else f"{top}.py")
+    found = getattr(sys.modules.get(top), "__file__", None)
+    if not (found and own.exists()) or Path(found).resolve().is_relative_to(own.resolve()):
+        return ""
+    return f" Rename your {own}: {top} is also a library, in {found}."
 
 
 def old_gym(name: str, evidence: str) -> UsageError:

@@ -26,8 +26,8 @@ def export(path: Path, options: ExportOptions) -> dict[str, Any]:
     checkpoint = find_checkpoint(path, options.checkpoint)
     out = output_path(options.out or home_of(checkpoint.path) / "policy.onnx", ".onnx")
     for module in "onnx", "onnxscript":
-        import_extra(module, "onnx", "rlcli export")
-    runtime = import_extra("onnxruntime", "onnx", "rlcli export")
+        import_extra(module, "onnx", "Exporting")
+    runtime = import_extra("onnxruntime", "onnx", "Exporting")
     agent, stored = load_agent(checkpoint, options.trust), checkpoint.policy
     about = {"algo": stored["config"]["algo"]["name"], "env": stored["config"]["env"]["id"]}
     about |= {"step": stored["step"]}

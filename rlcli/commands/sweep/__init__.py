@@ -11,6 +11,7 @@ from rlcli.commands.shares import Needs
 from rlcli.commands.sweep.launching import run_sweep
 from rlcli.commands.sweep.stored import job_of, load, pending, store
 from rlcli.commands.sweep.task import worker
+from rlcli.commands.text import counted
 from rlcli.config import dotted
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand, hydra_settings
@@ -28,7 +29,7 @@ def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
     grid = expand(composer, overrides)
     launcher = grid.launcher
     launcher.jobs_at_once(machine.cores())  # refuses a wrong count
-    say(f"Checking {len(grid.jobs):,} job{'s' * (len(grid.jobs) > 1)}.")
+    say(f"Checking {counted(len(grid.jobs), 'job')}.")
     with closing(worker):
         worker.start()
         jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]

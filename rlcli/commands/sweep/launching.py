@@ -14,6 +14,7 @@ from rlcli import machine
 from rlcli.commands.shares import Needs, Shares
 from rlcli.commands.sweep.task import Task, worker
 from rlcli.commands.sweep.watch import Watch
+from rlcli.commands.text import counted
 from rlcli.commands.worker import POLL_SECONDS, wind_down
 from rlcli.config import dotted
 from rlcli.config.hydra_setup import launch
@@ -58,7 +59,7 @@ def run_sweep(
                 launch(settings, task.path, numbers[start : start + batch], task)
 
     pace = f"{shares.slots} at a time" if shares else f"through {launcher.kind}"
-    say(f"Running {len(numbers):,} job{'s' * (len(numbers) > 1)}, {pace}, in {folder.path}")
+    say(f"Running {counted(len(numbers), 'job')}, {pace}, in {folder.path}")
     folder.give_order(launch_id)
     watch, launching = Watch(folder, sweep, numbers), _Launching(launch_all)
     resume = f"rlcli resume {shlex.quote(str(folder.path))}"
