@@ -147,6 +147,19 @@ def test_a_config_file_can_hold_the_grid_and_the_launcher():
     assert (grid.folder, grid.launcher.kind, grid.launcher.jobs_at_once(8)) == ("big", "joblib", 3)
 
 
+@pytest.mark.parametrize(
+    "words", ["seed={}", "seed={} +experiment=levels", "seed={} ++seed=9", "seed=9 seed={}"]
+)
+def test_a_job_does_not_depend_on_the_seeds_composed_before_it(words):
+    Path("mine/experiment").mkdir(parents=True)
+    text = "# @package _global_\nenv:\n  kwargs:\n    level: ${seed}\n"
+    Path("mine/experiment/levels.yaml").write_text(text)
+    first, second = (["algo=sac", "env=Pendulum", *words.format(n).split()] for n in (1, 2))
+    composer = Composer(["mine"])
+    assert composer.job(first).config["seed"] in (1, 9)
+    assert composer.job(second) == Composer(["mine"]).job(second)
+
+
 def test_someone_elses_sweep_needs_trust(cli, monkeypatch, capsys):
     Path("slow").touch()
     with started("train", "-m", *TINY, "seed=0,1", "out=s") as process:

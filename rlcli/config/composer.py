@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class Composer:
     def __init__(self, config_dirs: Sequence[str | Path] = (), config_name: str = "config") -> None:
         self.loader, self.config_name = make_loader(config_dirs), config_name
         self._own_folders = [Path(d) for d in config_dirs if Path(d).resolve() != CONFIGS]
+        self._for_any_seed: dict[tuple[str, ...], Job] = {}
 
     def job(self, texts: Sequence[str]) -> Job:
         """Compose a job, and check all of it that can be checked without importing its classes."""
@@ -56,6 +57,20 @@ class Composer:
         typed = [parse_override(text).key_or_group for text in texts]
         if "config_from" in typed:
             return Job(again(values_of(texts)), typed)
+        # Composing is slow, and a sweep's jobs often differ only by seed.
+        seeds = [text for text in texts if re.fullmatch(r"seed=\d+", text)]
+        if not seeds or len(seeds) < typed.count("seed"):
+            return self._composed(texts, typed)[0]
+        others = tuple("seed" if text in seeds else text for text in texts)
+        if twin := self._for_any_seed.get(others):
+            return replace(twin, config=twin.config | values_of(seeds))
+        job, interpolates = self._composed(texts, typed)
+        if not interpolates:
+            self._for_any_seed[others] = job
+        return job
+
+    def _composed(self, texts: Sequence[str], typed: list[str]) -> tuple[Job, bool]:
+        """The job, and whether any of its settings is made from another."""
         overrides, plain = self.with_preset(texts)
         has_preset = any(text.startswith("preset=") for text in overrides)
         chosen = self.compose(overrides) if has_preset else plain
@@ -68,7 +83,8 @@ class Composer:
             self._drop_stock_settings(config, group, choices.get(group), typed)
         if "hydra.run.dir" in typed and not config.get("out"):
             config["out"] = chosen.hydra.run.dir
-        return Job({"preset": choices.get("preset")} | config, typed, changes)
+        job = Job({"preset": choices.get("preset")} | config, typed, changes)
+        return job, "${" in f"{texts}{_as_data(chosen, resolve=False)}"
 
     def _drop_stock_settings(
         self, config: dict[str, Any], group: str, choice: str, typed: list[str]
@@ -172,9 +188,9 @@ class Composer:
 
         return _match(f"{algo}_{naming.family(naming.find(env_id)[1])}", presets)
 
-    def compose(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    def compose(self, overrides: list[str]) -> DictConfig:
         try:
-            return self.loader.load_configuration(self.config_name, overrides, mode)
+            return self.loader.load_configuration(self.config_name, overrides, RunMode.RUN)
         except UsageError:
             raise
         except (HydraException, OmegaConfBaseException, ValueError) as error:
@@ -201,10 +217,10 @@ def _match(name: str, options: Sequence[str]) -> str | None:
     )
 
 
-def _as_data(config: DictConfig) -> dict[str, Any]:
+def _as_data(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
     try:
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        data: Any = OmegaConf.to_container(own, resolve=True)
+        data: Any = OmegaConf.to_container(own, resolve=resolve)
     except OmegaConfBaseException as error:
         raise _reworded(error) from None
     return dict(data)
