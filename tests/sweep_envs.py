@@ -15,6 +15,7 @@ class Paying(gym.Env):
 
     It breaks in the way that `fault` names, unless the file `mended` exists. While the file `slow`
     exists, it takes its time from step 20 on, and leaves a note of its process in `notes/`.
+    While the file `held` exists, it cannot be made.
     """
 
     observation_space = gym.spaces.Box(0, 2, (1,), np.float32)
@@ -27,6 +28,8 @@ class Paying(gym.Env):
             self.fault = "step"
         if self.fault == "make":
             raise RuntimeError("the simulator is not licensed")
+        while Path("held").exists():
+            time.sleep(0.1)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

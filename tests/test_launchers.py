@@ -14,6 +14,7 @@ import pytest
 from sweep_tools import (
     TINY,
     notes,
+    processes_here,
     result,
     saved_steps,
     started,
@@ -45,6 +46,28 @@ def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, l
     assert Path("s/1/failure.txt").exists()
     assert result("s/2")["return_mean"] == 1
     assert {note["cores"] for note in notes()} == {str(max(1, machine.cores() // 2))}
+    wait_until_no_process_is_left()
+
+
+def test_joblib_trains_in_workers_that_it_started_during_the_check():
+    def workers():
+        return {each.pid for each in processes_here("worker_process")}
+
+    Path("held").touch()
+    with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, "out=s") as process:
+        wait_for(lambda: len(workers()) > 1)  # one is the check's
+        early = workers()
+        assert not Path("s").exists()
+        Path("held").unlink()
+        assert process.wait() == 0
+    assert early & {note["pid"] for note in notes()}
+    assert "seed=0,1" in Path("s/0/origin.json").read_text()
+
+
+def test_a_refused_joblib_sweep_leaves_nothing(cli):
+    done = cli("train", "-m", *TINY, "algo=a2c,sac", *JOBLIB, status=2)
+    assert "Traceback" not in done.stderr
+    assert not list(Path().iterdir())
     wait_until_no_process_is_left()
 
 

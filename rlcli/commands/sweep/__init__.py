@@ -8,7 +8,7 @@ from typing import Any
 from rlcli import machine
 from rlcli.commands.jobs import check_all
 from rlcli.commands.shares import Needs
-from rlcli.commands.sweep.launching import run_sweep
+from rlcli.commands.sweep.launching import run_sweep, warming_up
 from rlcli.commands.sweep.stored import job_of, load, pending, store
 from rlcli.commands.sweep.task import worker
 from rlcli.commands.text import counted
@@ -81,7 +81,8 @@ def _check(
     changes: Mapping[str, Any] = {},
 ) -> Needs:
     labelled = ((" ".join(job.label), job_of(job, earlier_changes)) for job in jobs)
-    return check_all(worker, labelled, launcher.is_here, changes)
+    with warming_up(launcher, len(jobs)):
+        return check_all(worker, labelled, launcher.is_here, changes)
 
 
 def _launcher(stored: Launcher, values: Mapping[str, Any]) -> Launcher:

@@ -6,13 +6,16 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from rlcli import machine
 from rlcli.commands.shares import Needs, Shares
-from rlcli.commands.sweep.task import Task, worker
+from rlcli.commands.sweep.task import Task, warm_up, worker
 from rlcli.commands.sweep.watch import Watch
 from rlcli.commands.text import counted
 from rlcli.commands.worker import POLL_SECONDS, wind_down
@@ -33,8 +36,7 @@ def run_sweep(
     if launcher.is_here:
         shares = Shares.of(needs, len(numbers), launcher.jobs_at_once(machine.cores()))
         if launcher.kind == "joblib":
-            # Left to itself, joblib would hand out jobs in bundles if the first ones were quick.
-            settings |= {"n_jobs": shares.slots, "batch_size": 1}
+            settings = _pool_settings(launcher, shares)
         else:
             batch = shares.slots  # submitit's local executor starts all that it is given
     elif launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
@@ -84,6 +86,31 @@ def run_sweep(
         raise RunError(
             f"The {launcher.kind} launcher failed: {launching.error}\nContinue with: {resume}"
         ) from launching.error
+
+
+@contextmanager
+def warming_up(launcher: Launcher, jobs: int) -> Iterator[None]:
+    """Meanwhile, have joblib's pool import torch. It keeps its processes for the next launch.
+
+    Jobs that turn out to need several threads or a GPU get other shares, and so a new pool.
+    """
+    shares = Shares.of(Needs(), jobs, launcher.jobs_at_once(machine.cores()))
+    if launcher.kind != "joblib" or shares.slots == 1:
+        yield
+        return
+    settings, task = _pool_settings(launcher, shares), partial(warm_up, shares)
+    with TemporaryDirectory() as folder:  # a launch makes its folder, and the sweep may be refused
+        launching = _Launching(partial(launch, settings, Path(folder), range(shares.slots), task))
+        launching.start()
+        try:
+            yield
+        finally:
+            launching.join()
+
+
+def _pool_settings(launcher: Launcher, shares: Shares) -> dict[str, Any]:
+    """Left to itself, joblib would hand out jobs in bundles if the first ones were quick."""
+    return launcher.settings | {"n_jobs": shares.slots, "batch_size": 1}
 
 
 class _Launching(threading.Thread):

@@ -21,6 +21,11 @@ _RESTARTS = 5  # of a job that something other than the sweep's own command keep
 worker = Worker()  # one for each process that runs jobs, kept from one job to the next
 
 
+def warm_up(shares: Shares, slot: int) -> None:
+    """It waits until the worker is ready, so that the pool hands the next slot to another."""
+    worker.call(os.getpid, environment=shares.environment(slot, "cpu"))
+
+
 @dataclass(frozen=True)
 class Task:
     """Runs or resumes one job, wherever the launcher takes it and however often."""
