@@ -1,5 +1,7 @@
 """How settings compose, as people really write them, and how bad ones are refused."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -217,6 +219,29 @@ def test_the_habits_of_other_tools_are_answered(line, hint, capsys):
     Path("outputs/first").mkdir(parents=True)
     assert main(line.split()) == 2
     assert hint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_nobody_reads_ends_the_command_quietly(unbuffered):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as stdout:
+        done = subprocess.run(
+            [sys.executable, "-m", "rlcli", "list"],
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+        )
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+def test_an_env_s_broken_pipe_keeps_its_traceback(monkeypatch):
+    def step(self, action):
+        raise BrokenPipeError("the simulator went away")
+
+    monkeypatch.setattr("run_envs.Walk.step", step)
+    with pytest.raises(BrokenPipeError, match="simulator"):
+        main(["train", *small("a2c")])
 
 
 def test_help_and_key_errors_do_not_import_torch():

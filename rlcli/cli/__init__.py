@@ -1,1 +1,13 @@
 """Arguments in, exit status out. Imports stay light, so that help and errors come at once."""
+
+# Each is a module of this package with a `main(argv) -> int`.
+COMMANDS = {
+    "train": "train an agent: rlcli train algo=sac env=Pendulum (-m sweeps)",
+    "resume": "continue a run or a sweep exactly where it stopped",
+    "eval": "score checkpoints on fresh episodes",
+    "export": "write a policy as an ONNX file",
+    "report": "compare runs, with error bars",
+    "tune": "search for better settings, and write them as a preset",
+    "describe": "show the networks of a run or of a config",
+    "list": "list the algorithms, heads, encoders and presets",
+}

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from hydra.errors import HydraException
 
-from rlcli.cli.main import COMMANDS
+from rlcli.cli import COMMANDS
 from rlcli.config.composer import Composer
 from rlcli.config.hydra_setup import Hydra
 from rlcli.errors import UsageError

@@ -6,24 +6,14 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+from rlcli.cli import COMMANDS
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
 from rlcli.processes import collect_garbage_seldom
-
-# Each is a module of this package with a `main(argv) -> int`.
-COMMANDS = {
-    "train": "train an agent: rlcli train algo=sac env=Pendulum (-m sweeps)",
-    "resume": "continue a run or a sweep exactly where it stopped",
-    "eval": "score checkpoints on fresh episodes",
-    "export": "write a policy as an ONNX file",
-    "report": "compare runs, with error bars",
-    "tune": "search for better settings, and write them as a preset",
-    "describe": "show the networks of a run or of a config",
-    "list": "list the algorithms, heads, encoders and presets",
-}
 
 
 def usage() -> str:
@@ -33,7 +23,15 @@ def usage() -> str:
 
 def main(argv: Sequence[str]) -> int:
     try:
-        return _dispatch(argv)
+        status = _dispatch(argv)
+        print(end="", flush=True)
+        return status
+    except BrokenPipeError as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__package__") != __package__:
+            raise  # an env's own pipe, and not a reader like `head` that has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        return 128 + signal.SIGPIPE
     except (UsageError, RunError) as error:
         print(f"rlcli: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
