@@ -85,7 +85,7 @@ def long_run(overrides: list[str]) -> dict[str, float]:
             marks.append((event.step, time.perf_counter(), process.memory_info().rss))
 
     replay = {"algo.buffer_size": steps // 2} if "buffer_size" in config["algo"] else {}
-    train(overrides, replay, "eval.every=0", steps=steps, callbacks=[note])
+    train(overrides, replay, {"steps": steps, "eval.every": 0}, callbacks=[note])
     # Fifths rather than tenths, which are too short to even out the noise.
     part = len(marks) // 5
     first, last = (
