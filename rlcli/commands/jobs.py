@@ -97,5 +97,6 @@ def attempt(call: Callable[[], dict[str, Any]], path: Path) -> dict[str, Any] | 
     try:
         return call()
     except (UsageError, RunError) as error:
+        path.mkdir(parents=True, exist_ok=True)
         RunFolder(path).write_failure(str(error))
         return None

@@ -127,7 +127,6 @@ class RunFolder:
         return self._read_json(RESULT)
 
     def write_failure(self, text: str) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
         replace_file(self.path / FAILURE, f"{text.strip()}\n".encode(errors="replace"))
 
     def read_failure(self) -> str:
