@@ -30,6 +30,7 @@ from run_tools import (
 
 import rlcli
 from rlcli.store.checkpoint import Checkpoint
+from rlcli.store.files import sync
 from rlcli.store.shelf import Shelf
 
 
@@ -372,3 +373,8 @@ def test_a_failure_in_a_callback_loses_no_steps():
     assert checkpoint_steps("run")[-1] == 60
     rlcli.resume("run")
     assert_twins("run", "twin")
+
+
+def test_a_failed_flush_of_one_file_fails_the_save(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        sync(tmp_path, tmp_path / "gone")

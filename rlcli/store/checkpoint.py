@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from rlcli.errors import UsageError
 from rlcli.store import tree
-from rlcli.store.files import replace_file, sync_folder, write_synced
+from rlcli.store.files import replace_file, sync, write_new
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -49,11 +49,11 @@ def write_checkpoint(folder: Path, parts: dict[str, Any], segments: Sequence[Seg
     checksums = {}
     for part, data in parts.items():
         for name, content in zip(_file_names(part), tree.dumps(data), strict=True):
-            write_synced(folder / name, content)
+            write_new(folder / name, content)
             checksums[name] = zlib.crc32(content)
     manifest = {"format": FORMAT, "crc32": checksums, "replay": segments}
-    write_synced(folder / MANIFEST, json.dumps(manifest).encode())
-    sync_folder(folder)
+    write_new(folder / MANIFEST, json.dumps(manifest).encode())
+    sync(folder, *folder.iterdir())
 
 
 def _file_names(part: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlcli.errors import UsageError
 from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, write_checkpoint
-from rlcli.store.files import sync_folder
+from rlcli.store.files import sync
 from rlcli.store.folder import CONFIG
 
 BEST = "best"
@@ -38,8 +38,7 @@ class Shelf:
         if final.exists():
             final.rename(replaced)
         draft.rename(final)
-        for folder in self.folder, self._run_path:  # the latter may have gained its two folders
-            sync_folder(folder)
+        sync(self.folder, self._run_path)  # the latter may have gained its two folders
         shutil.rmtree(replaced, ignore_errors=True)
 
     def prune(self, keep: int) -> None:
