@@ -13,7 +13,7 @@ name: null # names the run's folder under outputs/
 out: null # the run folder itself (under -m, the sweep's); by default a new one under outputs/
 device: auto # cpu, cuda, cuda:1 or 1; auto takes a GPU if there is one and the networks are large
 threads: auto # CPU threads for torch; auto takes one for small networks and more for large ones
-compile: auto # true or false; auto compiles runs of over 2,000 updates, where that is safe
+compile: auto # true or false; auto compiles all but short runs, where that is safe
 init_from: null # a run or checkpoint whose weights and normalisers to start from
 trust: false # let someone else's run import the code that it names
 max_time: null # finish after training for this many seconds

@@ -1,9 +1,10 @@
 """A trained agent as users call it: raw observations in, NumPy out."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from rlcli.algos import IQN, Agent
 from rlcli.algos.agent import Tensors
+from rlcli.engine.backend import foreign_classes
 from rlcli.envs.frames import each_action, flat_mask
 from rlcli.errors import UsageError
 from rlcli.history import History
@@ -52,7 +54,7 @@ class Policy:
 
     def act_on_frames(self, frames: Arrays, deterministic: bool) -> Arrays:
         """`act` for a batch that is already split into its named parts."""
-        with torch.no_grad():
+        with self._without_gradients():
             action, state = self.agent.act(*self._inputs(frames), deterministic)
             if self._history is not None:
                 self._history.carry(_arrays(state))
@@ -116,6 +118,11 @@ class Policy:
 
     def __str__(self) -> str:
         return "\n".join(f"{name}: {network}" for name, network in self.agent.networks().items())
+
+    @cached_property
+    def _without_gradients(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Inference mode is quicker, but a user's module could not learn from a tensor it kept."""
+        return torch.no_grad if foreign_classes(self.agent) else torch.inference_mode
 
     @contextmanager
     def _peek(self, obs: Any, mask: Any) -> Iterator[tuple[tuple[Tensors, Tensors], int | slice]]:
@@ -190,7 +197,13 @@ def _batch(part: Part, tree: Any) -> tuple[np.ndarray, bool]:
         value = np.asarray(part.pick(tree))
         array = value.astype(part.dtype)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"{part.name} cannot be read from what was passed ({error!r}).") from None
+        is_from_reset = isinstance(tree, tuple) and len(tree) == 2 and isinstance(tree[1], dict)
+        why = (
+            "env.reset() gives (observation, info); pass the first"
+            if is_from_reset
+            else repr(error)
+        )
+        raise UsageError(f"{part.name} cannot be read from what was passed: {why}.") from None
     if part.would_round(value):
         raise UsageError(
             f"{part.name} holds fractions; pass the env's own {part.space.dtype} values."

@@ -5,11 +5,14 @@ import engine_parts
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from run_tools import assert_close_weights, weights
 from torch import nn
 
 import rlcli
 from rlcli.engine import native
+from rlcli.engine.kernels import quicker_kernels
 from rlcli.engine.products import SWAPS
 from rlcli.engine.step import StandIn, Step
 from rlcli.engine.tape import record
@@ -167,12 +170,19 @@ def test_a_cache_that_cannot_be_written_costs_only_speed(capsys, monkeypatch):
     assert "Running eagerly" in capsys.readouterr().err
 
 
-def test_auto_decides_by_the_number_of_updates_alone(train, monkeypatch):
+def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
     asked = []
     monkeypatch.setattr("rlcli.engine.backend.Backend.accelerate", lambda self: asked.append(self))
     stop = [lambda event: event.stop()]
-    for steps, expected in (2010, False), (2011, True):
-        run = train(SMALL_SAC, f"steps={steps} log.every=5", compile="auto", callbacks=stop)
+    seldom = "algo.updates_per_step=0.01"
+    for length, expected in [
+        ("steps=2010", False),
+        ("steps=2011", True),
+        (f"steps=40000 env.num_envs=2 {seldom}", False),
+        (f"steps=40002 env.num_envs=2 {seldom}", True),
+    ]:
+        asked.clear()
+        run = train(SMALL_SAC, length, "log.every=5", compile="auto", callbacks=stop)
         assert run.config["compile"] is expected
         assert bool(asked) is expected
 
@@ -209,3 +219,43 @@ def test_a_tape_with_its_products_swapped_computes_the_same(shape, batch):
     tape.play(inputs, SWAPS)
     expected = 0.5 * bias.double() + 2 * left.double() @ right.double()
     torch.testing.assert_close(result.double(), expected, rtol=1e-4, atol=1e-4)
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "a slice": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
+    "every other": lambda x: x.repeat_interleave(2, -1)[..., ::2],
+    "expanded": lambda x: x[..., :1].expand_as(x),
+}
+
+
+@given(
+    layouts=st.tuples(*[st.sampled_from(list(LAYOUTS))] * 2),
+    batch=st.sampled_from([(), (2,)]),
+    rows=st.sampled_from([3, 130]),
+)
+def test_quicker_kernels_give_torchs_values_and_gradients(layouts, batch, rows):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (*batch, rows, 140), (*batch, 140, 150), (150,)
+    leaves = [torch.randn(shape, generator=generator) / 4 for shape in shapes]
+
+    def run(left, right, bias):
+        pair = [LAYOUTS[name](x) for name, x in zip(layouts, (left, right), strict=True)]
+        output = (torch.baddbmm if batch else torch.addmm)(bias, *pair).tanh()
+        roots = output.detach().relu().sqrt_().square()
+        return output, roots, *torch.autograd.grad(output.sum(), (left, right, bias))
+
+    expected = run(*(leaf.double().requires_grad_() for leaf in leaves))
+    with quicker_kernels():
+        found = run(*(leaf.requires_grad_() for leaf in leaves))
+    torch.testing.assert_close([x.double() for x in found], list(expected), rtol=1e-4, atol=2e-4)
+
+
+def test_torchs_own_kernels_are_back_after_training(train):
+    x = torch.linspace(-1e-3, 1e-3, 1 << 14)
+    before = x.tanh()
+    with quicker_kernels():
+        assert not torch.equal(x.tanh(), before)
+    train(SMALL_SAC, "algo.critic_hidden=[512,512] threads=1")
+    assert torch.equal(x.tanh(), before)

@@ -5,7 +5,7 @@ import pytest
 from learning_envs import plan_for
 from scipy import special, stats
 
-from rlcli import Policy, UsageError
+from rlcli import Policy, UsageError, load
 
 OBS = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 PENDULUM = OBS[:, :3]
@@ -103,3 +103,9 @@ def test_a_policy_prints_its_architecture():
     assert "in_features=4, out_features=8" in actor
     assert "in_features=5, out_features=1" in critic
     assert "GELU" in actor
+
+
+def test_the_pair_that_reset_returns_is_named_as_the_slip(train):
+    run = train("algo=a2c env=CartPole steps=20")
+    with pytest.raises(UsageError, match="pass the first"):
+        load(run).act(run.make_env().reset())

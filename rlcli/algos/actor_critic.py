@@ -78,7 +78,8 @@ class ActorCritic(Agent):
     def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
         inputs = self.observe(obs)
         if "critic" in self.state_sizes and self.critic.trunk is not None:
-            _, state = self.critic.trunk(inputs, state)  # or later values would forget this step
+            # Or later values would forget this step.
+            _, state = self.critic.trunk.encode(inputs, state, None)
         return self.actor.act(inputs, mask_of(obs), state, deterministic)
 
     def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:

@@ -74,7 +74,13 @@ class Critics(nn.Module):
         self.other_heads = nn.ModuleList(others)
 
     def forward(self, inputs: Inputs, action: Tensor) -> Tensor:
-        features, _ = self.trunk(inputs, {})
-        pairs = torch.cat([features, action], -1)
+        pairs = self._pairs(inputs, action)
         values = [head(pairs).view(-1, len(pairs)) for head in (self.head, *self.other_heads)]
         return torch.cat(values) if self.other_heads else values[0]
+
+    def first(self, inputs: Inputs, action: Tensor) -> Tensor:
+        """The first critic's values alone."""
+        return self.head.project(self._pairs(inputs, action)).view(-1, len(action))[0]
+
+    def _pairs(self, inputs: Inputs, action: Tensor) -> Tensor:
+        return torch.cat([self.trunk(inputs, {})[0], action], -1)

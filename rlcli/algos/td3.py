@@ -38,7 +38,7 @@ class TD3(QActorCritic):
 
     def update_actor(self, batch: Transitions) -> Tensors:
         inputs = self.observe(batch.obs)
-        loss = -self.critics(inputs, self.actor(inputs).mode())[0].mean()
+        loss = -self.critics.first(inputs, self.actor(inputs).mode()).mean()
         self.actor_optimizer.minimize(self.actor.head.loss_weight.value * loss)
         self.target_actor.follow(self.actor_optimizer, self.tau.value)
         self.target_critics.follow(self.critic_optimizer, self.tau.value)

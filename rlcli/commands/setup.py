@@ -92,7 +92,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
     """Open the envs and allocate the buffers."""
     config, agent, vectorizer = plan.config, plan.agent, choose_vectorizer(plan.maker)
     with (
-        computing(plan.device, plan.threads),
+        computing(plan.device, plan.threads, _work(agent, config.env.num_envs)),
         closing(open_envs(plan.maker, agent.blueprint.spaces, vectorizer, config.seed)) as envs,
     ):
         backend = Backend(agent.to(plan.device), plan.device)
@@ -103,12 +103,13 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         else:
             assert isinstance(agent, OffPolicy)
             learner = OffPolicyLearner(agent, collector, backend, config.steps, config.seed)
+        calls = learner.planned_updates, learner.budget // envs.count
         settled = asdict(config)
         settled["env"]["vectorizer"] = vectorizer
         settled |= {
             "device": str(plan.device),
             "threads": plan.threads,
-            "compile": choose_compile(config.compile, agent, plan.device, learner.planned_updates),
+            "compile": choose_compile(config.compile, agent, plan.device, *calls),
             "trust": False,  # never a stored config's to claim
         }
         yield Setup(plan, settled, learner, backend)

@@ -13,6 +13,7 @@ from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
 from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
 
 _UPDATES_WORTH_A_BUILD = 2_000
+_ACTS_WORTH_A_BUILD = 20_000  # an eager one wastes about a tenth of what an update does
 _UNFUSED = "without fused kernels"
 
 
@@ -25,7 +26,7 @@ def foreign_classes(module: nn.Module) -> list[str]:
 
 
 def choose_compile(
-    wanted: bool | str, module: nn.Module, device: torch.device, updates: int
+    wanted: bool | str, module: nn.Module, device: torch.device, updates: int, acts: int
 ) -> bool:
     """Settle the `compile` setting. The cache has no say, so a seed means the same cold or warm."""
     if wanted is False:
@@ -39,7 +40,7 @@ def choose_compile(
         return True
     elif foreign := foreign_classes(module):
         obstacle = f"{', '.join(foreign)} may keep state in Python; if not, pass compile=true"
-    elif updates <= _UPDATES_WORTH_A_BUILD:
+    elif updates <= _UPDATES_WORTH_A_BUILD and acts <= _ACTS_WORTH_A_BUILD:
         obstacle = f"{updates:,} updates would not repay a build; compile=true builds anyway"
     if obstacle:
         say(f"Running eagerly: {obstacle}.")

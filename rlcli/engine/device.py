@@ -3,15 +3,17 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 
 from rlcli import machine
+from rlcli.engine.kernels import quicker_kernels
 from rlcli.errors import RunError, UsageError
 
 # Multiply-adds in one forward pass over a minibatch, from which on each choice pays.
+_WORK_FOR_QUICKER_KERNELS = 2_000_000
 _WORK_FOR_THREADS = 8_000_000
 _WORK_FOR_GPU = 8_000_000
 _MAX_AUTO_THREADS = 8
@@ -38,14 +40,14 @@ def choose_threads(work: int, device: torch.device) -> int:
 
 
 @contextmanager
-def computing(device: torch.device, threads: int) -> Iterator[None]:
+def computing(device: torch.device, threads: int, work: int = 0) -> Iterator[None]:
     """Tune torch for training within the block."""
     _keep_freed_memory()
     previous_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
     try:
-        with _on_card(device) if device.type == "cuda" else nullcontext():
+        with _kernels(device, work):
             yield
     except torch.OutOfMemoryError as error:
         raise RunError(
@@ -58,10 +60,14 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
 
 
 @contextmanager
-def _on_card(device: torch.device) -> Iterator[None]:
-    # cuDNN's other convolutions sum in an order that changes from run to run.
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with torch.cuda.device(device), repeatable:
+def _kernels(device: torch.device, work: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            # cuDNN's other convolutions sum in an order that changes from run to run.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+        elif work >= _WORK_FOR_QUICKER_KERNELS:
+            stack.enter_context(quicker_kernels())
         yield
 
 

@@ -1,4 +1,4 @@
-"""Matrix products for compiled steps, each sent to whatever is fastest at its size."""
+"""Matrix products, each sent to whatever is fastest at its size."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def _is_thin(left: Tensor, right: Tensor) -> bool:
     return inner == 1 or (min(sides) <= _THIN_MAX_SIDE and math.prod(sides) <= _THIN_MAX_MULTIPLIES)
 
 
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+def suits_onednn(left: Tensor, right: Tensor) -> bool:
     sides, threaded = _sides(left, right), torch.get_num_threads() > 1
     least = _ONEDNN_MIN_MULTIPLIES_THREADED if threaded else _ONEDNN_MIN_MULTIPLIES
     return (
@@ -44,7 +44,7 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
 def _product(left: Tensor, right: Tensor) -> Tensor:
     if _is_thin(left, right):
         return (left[..., None] * right[..., None, :, :]).sum(-2)
-    if not _suits_onednn(left, right):
+    if not suits_onednn(left, right):
         return left @ right
     if left.dim() == 2:
         return onednn_product(left, right)

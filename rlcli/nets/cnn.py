@@ -43,7 +43,7 @@ class NatureCNN(_ConvNet):
             plan = [(16, 3, 1, 1), (32, 3, 2, 1)]
         body: list[nn.Module] = []
         for width, kernel, stride, padding in plan:
-            body += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU()]
+            body += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
             channels = width
         super().__init__(body, input_shape, features, layers)
 

@@ -91,5 +91,6 @@ class _Image(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.movedim(-1, -3) if self.channels_last else x
-        x = x.flatten(1, -3).permute(0, 2, 3, 1).contiguous()  # the order that convolutions prefer
-        return (x.float() * self.scale).permute(0, 3, 1, 2)
+        x = x.flatten(1, -3).permute(0, 2, 3, 1)  # the order that convolutions prefer
+        x = x.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        return x.mul_(self.scale).permute(0, 3, 1, 2)

@@ -24,7 +24,7 @@ class Trunk(nn.Module):
         self.state_size: int = getattr(encoder, "state_size", 0)
         rows = len(next(iter(example.values())) if isinstance(example, dict) else example)
         with torch.no_grad():
-            features, _ = self._encode(example, {name: torch.zeros(rows, self.state_size)}, None)
+            features, _ = self.encode(example, {name: torch.zeros(rows, self.state_size)}, None)
         if features.dim() != 2:
             raise UsageError(
                 f"An encoder must return [batch, features], not {list(features.shape)}."
@@ -35,10 +35,10 @@ class Trunk(nn.Module):
     def forward(
         self, inputs: Inputs, state: State, first: Tensor | None = None
     ) -> tuple[Tensor, State]:
-        features, state = self._encode(inputs, state, first)
+        features, state = self.encode(inputs, state, first)
         return self.dense(features), state
 
-    def _encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
+    def encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
         if not self.state_size:
             return self.encoder(inputs), state
         features, own_state = self.encoder(inputs, state[self.name], first)

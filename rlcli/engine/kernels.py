@@ -1,0 +1,38 @@
+"""Quicker CPU kernels for the large tensors of eager steps.
+
+Torch hands these operators to MKL, which runs them at a half to a fifth of the speed that AMD's
+cores allow. Compiled steps avoid it by themselves.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlcli.engine.internals import overriding
+from rlcli.engine.products import SWAPS, suits_onednn
+
+_MIN_ELEMENTS = 1 << 13  # below this, the extra calls cost more than they save
+
+
+def _is_large_product(*operands: Tensor) -> bool:
+    left, right = operands[-2:]
+    return suits_onednn(left, right) and 0 not in right.stride() and right.dtype == left.dtype
+
+
+def _is_large(x: Tensor) -> bool:
+    return x.numel() >= _MIN_ELEMENTS and x.dtype == torch.float32
+
+
+_KERNELS: dict[str, tuple[Callable[..., bool], Callable[..., Any]]] = {
+    **{name: (_is_large_product, swap) for name, swap in SWAPS.items()},
+    "aten.tanh.default": (_is_large, lambda x: (x * 2).sigmoid_().mul_(2).sub_(1)),
+    "aten.sqrt_.default": (_is_large, lambda x: x.rsqrt_().reciprocal_()),
+}
+
+
+def quicker_kernels() -> AbstractContextManager[None]:
+    """Within the block, every call of these operators costs a microsecond or two more."""
+    return overriding(_KERNELS)
