@@ -8,7 +8,6 @@ import argparse
 import hashlib
 import json
 import math
-import re
 import tempfile
 import time
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from page import fill, table
 
 import rlcli
 from rlcli.config.composer import Composer
@@ -26,7 +26,7 @@ from rlcli.store.folder import METRICS
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT, PAGE = ROOT / "outputs" / "returns", ROOT / "docs" / "returns.md"
-FIRST_SEED = 1000  # the presets were tuned on seeds below 100
+FIRST_SEED = 3000  # the presets were tuned on seeds below 100
 EPISODES = 100
 CURVE_POINTS = 20
 
@@ -79,10 +79,12 @@ ROWS = {
         Row("ppo", "LunarLander", 260, 1_000_000),
         Row("iqn", "LunarLander", 220, 200_000),
         Row("sac", "LunarLanderContinuous", 260, 200_000),
+        Row("ppo", "HalfCheetah", 5000, 1_000_000, seeds=3),
+        Row("sac", "HalfCheetah", 8600, 300_000, seeds=3),
         # Gymnasium's reward thresholds; Pendulum has none.
         Row("ppo", "CartPole", 475, 100_000, preset=False, seeds=1),
-        Row("a2c", "CartPole", 475, 100_000, preset=False, seeds=1),
-        Row("iqn", "CartPole", 475, 100_000, preset=False, seeds=1),
+        Row("a2c", "CartPole", 475, 100_000, preset=False),
+        Row("iqn", "CartPole", 475, 100_000, preset=False),
         Row("ppo", "Acrobot", -100, 100_000, preset=False, seeds=1),
         Row("a2c", "Acrobot", -100, 100_000, preset=False, seeds=1),
         Row("sac", "Pendulum", -200, 10_000, preset=False, seeds=1),
@@ -142,9 +144,9 @@ def summary(scores: list[Score]) -> dict[str, Any]:
     }
 
 
-def table(rows: list[Row], results: dict[str, Any]) -> str:
+def render(rows: list[Row], results: dict[str, Any]) -> str:
     header = "env", "algo", "steps", "return", "worst", "best", "target", "met", "seeds", "CPU s"
-    lines = [header, ["---"] * len(header)]
+    lines = []
     for row in rows:
         result = results[row.name]
         returns, seeds = result["returns"], result["seeds"]
@@ -164,7 +166,7 @@ def table(rows: list[Row], results: dict[str, Any]) -> str:
                 f"{result['cpu_seconds']:.0f} ({result['backend']})",
             ]
         )
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return table(header, lines)
 
 
 def picture(rows: list[Row], results: dict[str, Any]) -> Figure:
@@ -196,11 +198,8 @@ def publish(new: dict[str, Any]) -> None:
     stored.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
     presets, defaults = ([row for row in rows if row.preset is kind] for kind in (True, False))
-    page = PAGE.read_text()
-    for marker, group in ("presets", presets), ("defaults", defaults):
-        between = rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between, f"\n{table(group, results)}\n", page, count=1)
-    PAGE.write_text(page)
+    fill(PAGE, "presets", render(presets, results))
+    fill(PAGE, "defaults", render(defaults, results))
     if presets:
         picture(presets, results).savefig(PAGE.with_suffix(".png"), dpi=90)
 
