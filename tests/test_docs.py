@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import rlcli
-from rlcli.cli.main import COMMANDS
+from rlcli.cli import COMMANDS
 from rlcli.commands.evaluate import EvalOptions
 from rlcli.commands.export import ExportOptions
 from rlcli.commands.report import ReportOptions
