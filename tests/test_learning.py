@@ -126,7 +126,7 @@ def test_iqn_learns_a_gambles_quantiles_and_cvar_avoids_it(train):
     assert policy.act(ONE) == 0
     assert rlcli.evaluate(run, episodes=8, cvar=0.25)["returns"] == [4] * 8
     explored = policy.act(np.ones((4000, 1)), deterministic=False)
-    assert explored.mean() == pytest.approx(0.02 / 2, abs=0.007)  # epsilon_end, over two arms
+    assert explored.mean() == pytest.approx(0.1 / 2, abs=0.015)  # epsilon_end, over two arms
 
 
 def test_cvar_steers_training_too(train):

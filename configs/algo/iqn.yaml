@@ -4,7 +4,8 @@ defaults:
   - _self_
 
 _target_: rlcli.algos.IQN
-lr: 5e-4
+lr: 1e-3
+optimizer_eps: 3e-4 # as is usual for quantile losses
 hidden: [128, 128]
 batch_size: 64
 buffer_size: 100_000
@@ -19,7 +20,7 @@ double: false # let the online network choose the target's action
 munchausen: 0.0 # the weight of the log-policy bonus; 0.9 as published, 0 is off
 munchausen_temperature: 0.03 # of the softmax policy behind that bonus
 epsilon_start: 1.0 # the share of random actions at first,
-epsilon_end: 0.02 # in the end,
+epsilon_end: 0.1 # in the end,
 epsilon_steps: 10_000 # and the env steps from one to the other
 epsilon_hold: 0.0 # the chance that a step repeats the last one's draw, so random actions come in runs
 sequence_length: 16 # steps that a recurrent encoder is trained over

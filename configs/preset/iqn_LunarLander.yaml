@@ -7,6 +7,7 @@ env:
 algo:
   hidden: [128, 128]
   lr: 2e-3
+  optimizer_eps: null
   lr_schedule: linear
   buffer_size: 200_000
   n_step: 3
@@ -16,6 +17,7 @@ algo:
   kappa: 3.0
   acting_fractions: 8
   epsilon_start: 0.5
+  epsilon_end: 0.02
   epsilon_steps: 60_000
 head:
   cosines: 16
