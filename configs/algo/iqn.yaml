@@ -5,7 +5,6 @@ defaults:
 
 _target_: rlcli.algos.IQN
 lr: 1e-3
-optimizer_eps: 3e-4 # as is usual for quantile losses
 hidden: [128, 128]
 batch_size: 64
 buffer_size: 100_000

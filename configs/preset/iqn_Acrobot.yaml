@@ -4,7 +4,6 @@ env:
   num_envs: 4
 algo:
   lr: 1e-3
-  optimizer_eps: null
   lr_schedule: linear
   buffer_size: 50_000
   warmup_steps: 3000

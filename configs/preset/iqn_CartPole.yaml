@@ -8,7 +8,6 @@ algo:
   acting_fractions: 8
   lr_schedule: linear
   lr: 5e-3
-  optimizer_eps: null
   updates_per_step: 0.5
   tau: 0.04
   epsilon_steps: 15_000

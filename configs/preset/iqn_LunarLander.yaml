@@ -7,7 +7,6 @@ env:
 algo:
   hidden: [128, 128]
   lr: 2e-3
-  optimizer_eps: null
   lr_schedule: linear
   buffer_size: 200_000
   n_step: 3

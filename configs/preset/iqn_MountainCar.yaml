@@ -11,7 +11,6 @@ algo:
   lr_schedule: linear
   epsilon_hold: 0.95
   lr: 3e-3
-  optimizer_eps: null
   tau: 0.03
   epsilon_end: 0.02
   epsilon_steps: 25_000
