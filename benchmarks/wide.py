@@ -24,11 +24,13 @@ CASES = {
     "ppo-512-wide": Case("ppo", "Hopper-v5", (512, 512), 128, 512, 4, 128, 4),
     "ppo-1024-wide": Case("ppo", "Walker2d-v5", (1024, 1024), 256, 512, 4, 128, 2),
     "sac-32-wide": Case("sac", "MountainCarContinuous-v0", (32, 32), 64, 200),
+    "sac-128-wide": Case("sac", "InvertedPendulum-v5", (128, 128), 256, 100),
     "td3-512-wide": Case("td3", "Hopper-v5", (512, 512), 100, 20),
     "sac-1024-wide": Case("sac", "Walker2d-v5", (1024, 1024), 128, 5),
     "ppo-dict": Case("ppo", "tasks:SplitHopper-v0", (64, 64), 128, 1024, 4, 256, 4, feature="Dict"),
     "ppo-masks": Case("ppo", "tasks:MaskedTaxi-v0", (64, 64), 256, 1024, 8, 64, 4, feature="masks"),
     "ppo-lstm": Case("ppo", "Acrobot-v1", (64,), 128, 1024, 16, 16, 4, feature="LSTM"),
+    "ppo-lstm-large": Case("ppo", "Acrobot-v1", (64,), 512, 1024, 32, 32, 4, feature="LSTM"),
     "iqn-qrdqn": Case("iqn", "Acrobot-v1", (256, 256), 32, 200, same_networks=False),
     "sac-prioritised": Case("sac", "Reacher-v5", (128, 128), 128, 100, feature="prioritised"),
 }

@@ -48,6 +48,20 @@ def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, cards,
     assert choose_device(wanted, work) == torch.device(expected)
 
 
+@pytest.mark.parametrize(
+    ("settings", "threads"),
+    [
+        ("algo=sac env=Pendulum", 8),
+        ("algo=sac env=Pendulum algo.hidden=[128,128]", 1),
+        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512", 8),
+        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512 encoder=lstm", 1),
+    ],
+)
+def test_threads_go_to_large_products_alone(monkeypatch, settings, threads):
+    monkeypatch.setattr("rlcli.machine.cores", lambda: 64)
+    assert plan_for(settings, "device=cpu").threads == threads
+
+
 def test_a_missing_card_is_refused(cli):
     assert "device=auto" in cli("train", "env=CartPole", "device=cuda:99", status=2).stderr
 

@@ -148,7 +148,7 @@ def _callback(spec: Importable) -> Callback:
 
 
 def _work(agent: Agent, num_envs: int) -> int:
-    """Roughly the multiply-adds in a forward pass over one minibatch."""
+    """Roughly the multiply-adds in a forward pass over one minibatch that can run at once."""
     if isinstance(agent, ActorCritic):
         rollout = agent.settings.rollout_steps * num_envs
         rows = min(agent.batch_size or rollout, rollout)
@@ -156,4 +156,6 @@ def _work(agent: Agent, num_envs: int) -> int:
         assert isinstance(agent, OffPolicy)
         rows = agent.settings.batch_size
     weights = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    if agent.is_recurrent:  # a sequence's steps come one after another, so they cannot be shared
+        weights //= getattr(agent.settings, "sequence_length", 1)
     return rows * (weights + _WORK_OF_AN_IMAGE * len(agent.observe.images))
