@@ -86,7 +86,7 @@ ROWS = {
         Row("a2c", "CartPole", 475, 100_000, preset=False),
         Row("iqn", "CartPole", 475, 100_000, preset=False),
         Row("ppo", "Acrobot", -100, 100_000, preset=False, seeds=1),
-        Row("a2c", "Acrobot", -100, 100_000, preset=False, seeds=1),
+        Row("a2c", "Acrobot", -100, 100_000, preset=False),
         Row("sac", "Pendulum", -200, 10_000, preset=False, seeds=1),
         Row("td3", "Pendulum", -200, 10_000, preset=False, seeds=1),
     )

@@ -1,9 +1,9 @@
 # @package _global_
-# A fast gait needs only a short horizon, and the squashed head keeps it from falling over late.
+# A fast gait needs only a short horizon, and the squashed head keeps actions within bounds.
 defaults:
   - override /head: squashed
 
-steps: 700_000
+steps: 1_000_000
 env:
   num_envs: 8
   normalize_obs: true
