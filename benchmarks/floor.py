@@ -14,7 +14,7 @@ from cases import WARMUP_STEPS, Case
 from torch.utils.flop_counter import FlopCounterMode
 
 from rlcli.engine.device import computing
-from rlcli.engine.internals import onednn_product
+from rlcli.engine.products import onednn_product
 from rlcli.loop.stop import StopRequest
 
 SIDE = 2048

@@ -42,9 +42,10 @@ def build_all(entries: list[Entry], threads: int) -> bool:
     wanted = [entry.library() is None for entry in entries]
     if not any(wanted):
         return True
-    from rlcli.engine.internals import import_compiler
+    from rlcli.engine import internals, lowerings
 
-    import_compiler()
+    internals.import_compiler()
+    lowerings.register()
     tapes = pickle.load(sys.stdin.buffer)  # from the process that started this one
     forks = [
         multiprocessing.get_context("fork").Process(target=build, args=(entry, tape, threads))

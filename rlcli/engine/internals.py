@@ -1,4 +1,4 @@
-"""Every private torch name that rlcli relies on, so that a torch upgrade touches one file."""
+"""The private torch names that rlcli relies on. A torch upgrade touches this and lowerings.py."""
 
 import operator
 import warnings
@@ -65,20 +65,18 @@ def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` through oneDNN."""
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` through oneDNN."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
     return product
 
 
 def import_compiler() -> None:
     """Load the compiler and adapt it, for good: call this only in a process that just builds."""
-    from torch._inductor import compile_fx, lowering  # noqa: F401
+    from torch._inductor import compile_fx  # noqa: F401
 
     _skip_chores()
     _overlap_compilers()
-    if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product
 
 
 def _skip_chores() -> None:
@@ -121,20 +119,6 @@ def _overlap_compilers() -> None:
     patch.object(CppBuilder, "build", build_ahead).start()
 
 
-def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
-    """The compiler's own lowering takes only constant weights, and copies transposed ones."""
-    from torch._inductor import ir
-    from torch._inductor.mkldnn_ir import LinearUnary
-
-    class AnyLayout(LinearUnary):
-        @classmethod
-        def require_contiguous(cls, x: Any) -> Any:
-            return cls.require_stride1(x)
-
-    left = LinearUnary.require_contiguous(LinearUnary.realize_input(left))
-    return ir.TensorBox.create(AnyLayout.create(left, right, *options))  # type: ignore[no-untyped-call]
-
-
 def build_library(
     function: OnTensors, inputs: Sequence[tuple[int, torch.dtype]], threads: int, folder: Path
 ) -> Path:
@@ -142,6 +126,7 @@ def build_library(
     from torch._inductor import aot_compile
     from torch._subclasses.fake_tensor import FakeTensorMode
 
+    torch.set_num_threads(threads)  # the run's, whatever this machine has
     options = {
         "aot_inductor.output_path": str(folder / "step.so"),
         "cpp.threads": threads,

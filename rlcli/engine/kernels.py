@@ -12,14 +12,24 @@ import torch
 from torch import Tensor
 
 from rlcli.engine.internals import overriding
-from rlcli.engine.products import SWAPS, suits_onednn
+from rlcli.engine.products import onednn_product, suits_onednn, swaps_to
 
-_MIN_ELEMENTS = 1 << 13  # below this, the extra calls cost more than they save
+# Below these, the extra calls cost more than they save. oneDNN shares smaller products among
+# threads than MKL does.
+_MIN_ELEMENTS = 1 << 13
+_MIN_MULTIPLIES = 1 << 21
+_MIN_MULTIPLIES_THREADED = 3 << 18
 
 
 def _is_large_product(*operands: Tensor) -> bool:
     left, right = operands[-2:]
-    return suits_onednn(left, right) and 0 not in right.stride() and right.dtype == left.dtype
+    least = _MIN_MULTIPLIES_THREADED if torch.get_num_threads() > 1 else _MIN_MULTIPLIES
+    return (
+        left.shape[-2] * left.shape[-1] * right.shape[-1] >= least
+        and suits_onednn(left, right)
+        and 0 not in right.stride()
+        and right.dtype == left.dtype
+    )
 
 
 def _is_large(x: Tensor) -> bool:
@@ -27,7 +37,7 @@ def _is_large(x: Tensor) -> bool:
 
 
 _KERNELS: dict[str, tuple[Callable[..., bool], Callable[..., Any]]] = {
-    **{name: (_is_large_product, swap) for name, swap in SWAPS.items()},
+    **{name: (_is_large_product, swap) for name, swap in swaps_to(onednn_product).items()},
     "aten.tanh.default": (_is_large, lambda x: (x * 2).sigmoid_().mul_(2).sub_(1)),
     "aten.sqrt_.default": (_is_large, lambda x: x.rsqrt_().reciprocal_()),
 }

@@ -16,9 +16,11 @@ from pathlib import Path
 import torch
 
 from rlcli.console import say
-from rlcli.engine import internals, products
+from rlcli.engine import internals
 from rlcli.engine.cache import Entry, cache_folder
 from rlcli.engine.tape import Tape
+
+_RECIPE = "internals.py", "lowerings.py", "products.py"  # how a tape becomes machine code
 
 
 class BuildError(Exception):
@@ -32,7 +34,7 @@ def find_compiler() -> str | None:
 
 def entry_for(tape: Tape, threads: int) -> Entry:
     """The cache entry of `tape`, keyed on all that shapes its machine code."""
-    recipe = [Path(str(module.__file__)).read_text("utf-8") for module in (internals, products)]
+    recipe = [Path(__file__).with_name(name).read_text("utf-8") for name in _RECIPE]
     processor = (
         sorted(torch.cpu.get_capabilities().items()),
         torch.backends.cpu.get_cpu_capability(),
