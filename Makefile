@@ -23,6 +23,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
+	$(BIN)/python benchmarks/short_runs.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -7,7 +7,7 @@ import math
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, TypedDict
 
 import ours
 from cases import Case
+from page import Command
 from venvs import python_for
 
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
@@ -109,15 +110,20 @@ def add_options(parser: argparse.ArgumentParser, seconds: float) -> None:
     )
 
 
-def add_build_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--build", action="store_true", help="only fill rlcli's build cache")
-
-
-def build(cases: Iterable[Case], thread_counts: Sequence[int]) -> None:
-    for case, threads in itertools.product(cases, thread_counts):
-        print(f"{case.algo} on {case.settings}; threads={threads}", flush=True)
-        with ours.assembled(case, threads=threads, compile=True) as setup:
+def training_options(
+    command: Command, cases: Mapping[str, Case], seconds: float
+) -> argparse.Namespace:
+    """Read the options of a race between trainers. With --build, compile its cases and exit."""
+    add_options(command.parser, seconds)
+    command.parser.add_argument("--build", action="store_true", help="only fill rlcli's cache")
+    options = command.parse()
+    if not options.build:
+        return options
+    for name, threads in itertools.product(options.cases, options.threads):
+        print(f"{name}, threads={threads}", flush=True)
+        with ours.assembled(cases[name], threads=threads, compile=True) as setup:
             setup.backend.accelerate()
+    raise SystemExit
 
 
 def require_same_work(trainer: str, answer: dict[str, float], case: Case, parameters: int) -> None:

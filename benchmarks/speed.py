@@ -107,15 +107,11 @@ def picture(results: Results) -> Figure:
 
 def main() -> None:
     command = Command("speed", __doc__, CASES)
-    race.add_options(command.parser, seconds=1)
-    race.add_build_option(command.parser)
-    options = command.parse()
-    if options.build:
-        race.build([CASES[name][0] for name in options.cases], options.threads)
-        return
+    cases = {name: case for name, (case, _) in CASES.items()}
+    options = race.training_options(command, cases, seconds=1)
     product_rate = floor.product_rate(options.threads)
     with Track(options) as track:
-        results = command.run(lambda name: measure(CASES[name][0], track, product_rate), render)
+        results = command.run(lambda name: measure(cases[name], track, product_rate), render)
     if not options.dry_run:
         picture(results).savefig(PAGE.with_suffix(".png"), dpi=90)
 

@@ -74,13 +74,7 @@ def render(results: Results) -> str:
 
 def main() -> None:
     command = Command("wide", __doc__, CASES)
-    race.add_options(command.parser, seconds=0.5)
-    race.add_build_option(command.parser)
-    options = command.parse()
-    if options.build:
-        race.build([CASES[name] for name in options.cases], options.threads)
-        return
-    with Track(options) as track:
+    with Track(race.training_options(command, CASES, seconds=0.5)) as track:
         command.run(lambda name: measure(CASES[name], track), render)
 
 

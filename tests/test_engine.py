@@ -5,17 +5,12 @@ import engine_parts
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from run_tools import assert_close_weights, weights
 from torch import nn
 
 import rlcli
 from rlcli.engine import native
-from rlcli.engine.kernels import quicker_kernels
-from rlcli.engine.products import SWAPS
 from rlcli.engine.step import StandIn, Step
-from rlcli.engine.tape import record
 
 SMALL_SAC = "algo=sac env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=10 steps=20"
 SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] algo.rollout_steps=5 steps=40"
@@ -30,7 +25,6 @@ def assert_same_weights(first, second):
     "settings",
     [
         "algo=sac env=Pendulum preset=auto algo.warmup_steps=30 steps=52",
-        # Wide enough for its products to go to oneDNN.
         "algo=td3 env=Pendulum algo.hidden=[256,64] algo.batch_size=128 algo.warmup_steps=30 "
         "algo.n_step=3 env.frame_stack=2 algo.optimizer=adamw head.smoothing=0.5 steps=40",
         "algo=iqn env=Taxi algo.hidden=[16] algo.warmup_steps=30 algo.prioritized=true "
@@ -174,12 +168,12 @@ def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
     asked = []
     monkeypatch.setattr("rlcli.engine.backend.Backend.accelerate", lambda self: asked.append(self))
     stop = [lambda event: event.stop()]
-    seldom = "algo.updates_per_step=0.01"
+    never = "algo.warmup_steps=10000"
     for length, expected in [
-        ("steps=2010", False),
-        ("steps=2011", True),
-        (f"steps=40000 env.num_envs=2 {seldom}", False),
-        (f"steps=40002 env.num_envs=2 {seldom}", True),
+        ("steps=453", False),  # 443 updates, and acting counts as 56.6 more
+        ("steps=454", True),
+        (f"steps=8000 env.num_envs=2 {never}", False),
+        (f"steps=8002 env.num_envs=2 {never}", True),
     ]:
         asked.clear()
         run = train(SMALL_SAC, length, "log.every=5", compile="auto", callbacks=stop)
@@ -202,60 +196,3 @@ def test_a_fast_step_stands_in_only_if_it_agrees(increment, trusted):
     step()
     assert (step.accelerated, bool(discarded)) == (trusted, not trusted)
     torch.testing.assert_close(module.weight, start + 2)
-
-
-@pytest.mark.parametrize("shape", [(5, 1, 7), (5, 3, 1), (128, 130, 140)])
-@pytest.mark.parametrize("batch", [(), (2,)])
-def test_a_tape_with_its_products_swapped_computes_the_same(shape, batch):
-    rows, inner, columns = shape
-    generator = torch.Generator().manual_seed(0)
-    left = torch.randn(*batch, inner, rows, generator=generator).mT
-    right = torch.randn(*batch, inner, columns, generator=generator)
-    bias, result = torch.randn(columns, generator=generator), torch.zeros(*batch, rows, columns)
-    product = torch.baddbmm if batch else torch.addmm
-
-    tape, inputs = record(lambda: result.copy_(product(bias, left, right, beta=0.5, alpha=2)))
-    left += 1  # the tape reads live memory
-    tape.play(inputs, SWAPS)
-    expected = 0.5 * bias.double() + 2 * left.double() @ right.double()
-    torch.testing.assert_close(result.double(), expected, rtol=1e-4, atol=1e-4)
-
-
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "transposed": lambda x: x.mT.contiguous().mT,
-    "a slice": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
-    "every other": lambda x: x.repeat_interleave(2, -1)[..., ::2],
-    "expanded": lambda x: x[..., :1].expand_as(x),
-}
-
-
-@given(
-    layouts=st.tuples(*[st.sampled_from(list(LAYOUTS))] * 2),
-    batch=st.sampled_from([(), (2,)]),
-    rows=st.sampled_from([3, 130]),
-)
-def test_quicker_kernels_give_torchs_values_and_gradients(layouts, batch, rows):
-    generator = torch.Generator().manual_seed(0)
-    shapes = (*batch, rows, 140), (*batch, 140, 150), (150,)
-    leaves = [torch.randn(shape, generator=generator) / 4 for shape in shapes]
-
-    def run(left, right, bias):
-        pair = [LAYOUTS[name](x) for name, x in zip(layouts, (left, right), strict=True)]
-        output = (torch.baddbmm if batch else torch.addmm)(bias, *pair).tanh()
-        roots = output.detach().relu().sqrt_().square()
-        return output, roots, *torch.autograd.grad(output.sum(), (left, right, bias))
-
-    expected = run(*(leaf.double().requires_grad_() for leaf in leaves))
-    with quicker_kernels():
-        found = run(*(leaf.requires_grad_() for leaf in leaves))
-    torch.testing.assert_close([x.double() for x in found], list(expected), rtol=1e-4, atol=2e-4)
-
-
-def test_torchs_own_kernels_are_back_after_training(train):
-    x = torch.linspace(-1e-3, 1e-3, 1 << 14)
-    before = x.tanh()
-    with quicker_kernels():
-        assert not torch.equal(x.tanh(), before)
-    train(SMALL_SAC, "algo.critic_hidden=[512,512] threads=1")
-    assert torch.equal(x.tanh(), before)

@@ -6,8 +6,9 @@ from torch import Tensor
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
     """PPO's policy loss (Schulman et al. 2017, eq. 7)."""
-    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
-    return -torch.minimum(ratio * advantage, clipped * advantage)
+    gain = ratio * advantage
+    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
+    return -torch.where(clipped < gain, clipped, gain)  # `minimum`, with a shorter backward pass
 
 
 def clipped_value_error(

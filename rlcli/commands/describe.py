@@ -11,6 +11,7 @@ from rlcli.commands.text import lined_up
 from rlcli.engine.internals import tree_leaves
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
+from rlcli.nets.recurrent import Recurrent
 
 
 def describe(agent: Agent) -> str:
@@ -48,7 +49,12 @@ def _count(module: nn.Module) -> int:
 
 def _output_shapes(agent: Agent) -> dict[nn.Module, str]:
     """What each layer gives for a batch of one."""
-    shapes: dict[nn.Module, str] = {}
+    shapes: dict[nn.Module, str] = {
+        dense: str([1, dense.out_features])
+        for layer in agent.modules()
+        if isinstance(layer, Recurrent)  # which uses these weights without calling their layers
+        for dense in (layer.from_input, layer.from_state)
+    }
 
     def note(layer: nn.Module, inputs: Any, output: Any) -> None:
         if tensors := [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]:

@@ -9,7 +9,7 @@ import torch
 from rlcli.algos import Agent
 from rlcli.commands.assemble import build_agent
 from rlcli.config import dotted
-from rlcli.engine.device import choose_device
+from rlcli.engine.device import choose_device, forked_generators
 from rlcli.policy import Policy
 from rlcli.schema import Config
 from rlcli.settings import parse
@@ -36,7 +36,7 @@ def load_agent(checkpoint: Checkpoint, trust: bool, changes: Mapping[str, Any] =
     stored = checkpoint.policy
     trusting.require(stored["config"], checkpoint.path, trust, networks_only=True)
     config = parse(Config, dotted.updated(stored["config"], changes))
-    with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
+    with forked_generators(torch.device("cpu")):  # the caller's numbers are not ours to use up
         agent = build_agent(config, Spaces.from_data(stored["spaces"]))
     agent.load_policy(stored["weights"])
     return agent

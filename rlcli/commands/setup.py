@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from rlcli.algos import ActorCritic, Agent, OffPolicy
 from rlcli.buffers.replay import Replay
 from rlcli.commands.assemble import algorithm, build_agent, head_settings, reject_idle
 from rlcli.engine.backend import Backend, choose_compile
-from rlcli.engine.device import choose_device, choose_threads, computing
+from rlcli.engine.device import choose_device, choose_threads, computing, eager_kernels
 from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
@@ -43,6 +43,7 @@ class Plan:
     callbacks: list[Callback]
     device: torch.device
     threads: int
+    work: int  # see `_work`
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ def make_plan(
     work = _work(agent, config.env.num_envs)
     device = choose_device(config.device, work)
     threads = choose_threads(work, device) if config.threads == "auto" else config.threads
-    return Plan(config, maker, eval_maker, agent, [*named_callbacks, *callbacks], device, threads)
+    all_callbacks = [*named_callbacks, *callbacks]
+    return Plan(config, maker, eval_maker, agent, all_callbacks, device, threads, work)
 
 
 @contextmanager
@@ -92,7 +94,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
     """Open the envs and allocate the buffers."""
     config, agent, vectorizer = plan.config, plan.agent, choose_vectorizer(plan.maker)
     with (
-        computing(plan.device, plan.threads, _work(agent, config.env.num_envs)),
+        computing(plan.device, plan.threads),
         closing(open_envs(plan.maker, agent.blueprint.spaces, vectorizer, config.seed)) as envs,
     ):
         backend = Backend(agent.to(plan.device), plan.device)
@@ -112,7 +114,8 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             "compile": choose_compile(config.compile, agent, plan.device, *calls),
             "trust": False,  # never a stored config's to claim
         }
-        yield Setup(plan, settled, learner, backend)
+        with nullcontext() if settled["compile"] else eager_kernels(plan.device, plan.work):
+            yield Setup(plan, settled, learner, backend)
 
 
 def require_room_for_replay(plan: Plan) -> None:
@@ -151,11 +154,11 @@ def _work(agent: Agent, num_envs: int) -> int:
     """Roughly the multiply-adds in a forward pass over one minibatch that can run at once."""
     if isinstance(agent, ActorCritic):
         rollout = agent.settings.rollout_steps * num_envs
-        rows = min(agent.batch_size or rollout, rollout)
+        rows, length = min(agent.batch_size or rollout, rollout), agent.settings.sequence_length
     else:
         assert isinstance(agent, OffPolicy)
-        rows = agent.settings.batch_size
+        rows, length = agent.settings.batch_size, agent.sequence_length
     weights = sum(p.numel() for p in agent.parameters() if p.requires_grad)
     if agent.is_recurrent:  # a sequence's steps come one after another, so they cannot be shared
-        weights //= getattr(agent.settings, "sequence_length", 1)
+        weights //= length
     return rows * (weights + _WORK_OF_AN_IMAGE * len(agent.observe.images))

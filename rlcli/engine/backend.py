@@ -12,8 +12,8 @@ from rlcli.engine.optimizer import TorchRule
 from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
 from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
 
-_UPDATES_WORTH_A_BUILD = 2_000
-_ACTS_WORTH_A_BUILD = 20_000  # an eager one wastes about a tenth of what an update does
+_UPDATES_WORTH_A_BUILD = 500  # which later runs reuse
+_ACTS_WORTH_AN_UPDATE = 8  # in the time that they waste when run eagerly
 _UNFUSED = "without fused kernels"
 
 
@@ -40,7 +40,7 @@ def choose_compile(
         return True
     elif foreign := foreign_classes(module):
         obstacle = f"{', '.join(foreign)} may keep state in Python; if not, pass compile=true"
-    elif updates <= _UPDATES_WORTH_A_BUILD and acts <= _ACTS_WORTH_A_BUILD:
+    elif updates + acts / _ACTS_WORTH_AN_UPDATE <= _UPDATES_WORTH_A_BUILD:
         obstacle = f"{updates:,} updates would not repay a build; compile=true builds anyway"
     if obstacle:
         say(f"Running eagerly: {obstacle}.")

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -40,14 +40,14 @@ def choose_threads(work: int, device: torch.device) -> int:
 
 
 @contextmanager
-def computing(device: torch.device, threads: int, work: int = 0) -> Iterator[None]:
+def computing(device: torch.device, threads: int) -> Iterator[None]:
     """Tune torch for training within the block."""
     _keep_freed_memory()
     previous_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
     try:
-        with _kernels(device, work):
+        with _on(device):
             yield
     except torch.OutOfMemoryError as error:
         raise RunError(
@@ -60,15 +60,19 @@ def computing(device: torch.device, threads: int, work: int = 0) -> Iterator[Non
 
 
 @contextmanager
-def _kernels(device: torch.device, work: int) -> Iterator[None]:
+def _on(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             # cuDNN's other convolutions sum in an order that changes from run to run.
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
-        elif work >= _WORK_FOR_QUICKER_KERNELS:
-            stack.enter_context(quicker_kernels())
         yield
+
+
+def eager_kernels(device: torch.device, work: int) -> AbstractContextManager[None]:
+    """The kernels that suit eager steps of this size."""
+    pays = device.type == "cpu" and work >= _WORK_FOR_QUICKER_KERNELS
+    return quicker_kernels() if pays else nullcontext()
 
 
 def _keep_freed_memory() -> None:

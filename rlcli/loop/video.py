@@ -17,6 +17,7 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos import Agent
+from rlcli.engine.device import forked_generators
 from rlcli.envs.local import LocalEnvs
 from rlcli.envs.maker import Env, EnvMaker
 from rlcli.errors import UsageError, import_extra, missing_extra
@@ -54,7 +55,7 @@ def require_frames(maker: EnvMaker, setting: str) -> None:
     with ExitStack() as stack:
         # Asking for video must not change the run.
         stack.callback(seeding.set_global_states, seeding.global_states())
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(forked_generators(torch.device("cpu")))
         env = stack.enter_context(_renderer(maker, "rgb_array", setting))
         env.reset(seed=0)
         try:

@@ -1,12 +1,19 @@
 """Recurrent layers that forget at episode starts, which torch's own cannot do mid-sequence."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from rlcli.nets.layers import Layers
 
+# From one step's projected input and the state's parts to the next parts, of which the first is
+# the output.
+Cell = Callable[..., tuple[Tensor, ...]]
 
-class _Recurrent(nn.Module):
+
+class Recurrent(nn.Module):
     gates: int
     states: int
 
@@ -21,34 +28,38 @@ class _Recurrent(nn.Module):
 
         `first`, [time, batch], marks the steps that begin an episode; None means a single step.
         """
-        projected = self.from_input(x)  # for all steps at once
+        projected, cell = self.prepare(x)
         parts = state.chunk(self.states, -1)
         if first is None:
-            parts = self.cell(projected, *parts)
+            parts = cell(projected, *parts)
             return parts[0], torch.cat(parts, -1)
         outputs, goes_on = [], (~first).float()[..., None]
-        for step, kept in zip(projected.unflatten(0, first.shape), goes_on, strict=True):
-            parts = self.cell(step, *(part * kept for part in parts))
+        for step, kept in zip(torch.unflatten(projected, 0, first.shape), goes_on, strict=True):
+            parts = cell(step, *(part * kept for part in parts))
             outputs.append(parts[0])
         return torch.cat(outputs), torch.cat(parts, -1)
 
-    def cell(self, projected: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """The parts of the next state, of which the first is the output."""
+    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
+        """Do for all steps at once what needs no state; the cell does the rest."""
         raise NotImplementedError
 
 
-class GRU(_Recurrent):
+class GRU(Recurrent):
     gates, states = 3, 1
 
-    def cell(self, projected: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        (output,) = state
-        reset_x, keep_x, new_x = projected.chunk(3, -1)
-        reset_h, keep_h, new_h = self.from_state(output).chunk(3, -1)
-        candidate = new_x.addcmul((reset_x + reset_h).sigmoid(), new_h).tanh()
-        return (candidate.lerp(output, (keep_x + keep_h).sigmoid()),)
+    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
+        weight, bias = self.from_state.weight.T, self.from_state.bias
+
+        def cell(projected: Tensor, output: Tensor) -> tuple[Tensor]:
+            reset_x, keep_x, new_x = projected.chunk(3, -1)
+            reset_h, keep_h, new_h = bias.addmm(output, weight).chunk(3, -1)
+            candidate = new_x.addcmul((reset_x + reset_h).sigmoid(), new_h).tanh()
+            return (candidate.lerp(output, (keep_x + keep_h).sigmoid()),)
+
+        return self.from_input(x), cell
 
 
-class LSTM(_Recurrent):
+class LSTM(Recurrent):
     gates, states = 4, 2
 
     def __init__(self, in_features: int, size: int, layers: Layers = Layers()) -> None:
@@ -57,9 +68,14 @@ class LSTM(_Recurrent):
         slopes = torch.tensor([1.0, 1, 2, 1]).repeat_interleave(size)
         self.slopes = nn.Buffer(slopes, persistent=False)
 
-    def cell(self, projected: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        output, memory = state
-        gates = (projected + self.from_state(output)).mul_(self.slopes).sigmoid_()
-        write, keep, candidate, read = gates.chunk(4, -1)
-        memory = (keep * memory - write).addcmul(write, candidate, value=2)
-        return read * memory.tanh(), memory
+    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
+        from_input, from_state, slopes = self.from_input, self.from_state, self.slopes
+        weight = from_state.weight.T
+
+        def cell(projected: Tensor, output: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+            gates = projected.addmm(output, weight).mul_(slopes).sigmoid_()
+            write, keep, candidate, read = gates.chunk(4, -1)
+            memory = (keep * memory).sub_(write).addcmul_(write, candidate, value=2)
+            return read * memory.tanh(), memory
+
+        return linear(x, from_input.weight, from_input.bias + from_state.bias), cell
