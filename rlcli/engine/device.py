@@ -13,7 +13,7 @@ from rlcli.engine.kernels import quicker_kernels
 from rlcli.errors import RunError, UsageError
 
 # Multiply-adds in one forward pass over a minibatch, from which on each choice pays.
-_WORK_FOR_QUICKER_KERNELS = 2_000_000
+_WORK_FOR_QUICKER_KERNELS = 8_000_000
 _WORK_FOR_THREADS = 20_000_000
 _WORK_FOR_GPU = 8_000_000
 _MAX_AUTO_THREADS = 8
