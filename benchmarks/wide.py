@@ -29,8 +29,12 @@ CASES = {
     "sac-1024-wide": Case("sac", "Walker2d-v5", (1024, 1024), 128, 5),
     "ppo-dict": Case("ppo", "tasks:SplitHopper-v0", (64, 64), 128, 1024, 4, 256, 4, feature="Dict"),
     "ppo-masks": Case("ppo", "tasks:MaskedTaxi-v0", (64, 64), 256, 1024, 8, 64, 4, feature="masks"),
-    "ppo-lstm": Case("ppo", "Acrobot-v1", (64,), 128, 1024, 16, 16, 4, feature="LSTM"),
-    "ppo-lstm-large": Case("ppo", "Acrobot-v1", (64,), 512, 1024, 32, 32, 4, feature="LSTM"),
+    "ppo-lstm": Case(
+        "ppo", "Acrobot-v1", (64,), 128, 1024, 16, 16, 4, feature="LSTM", peers=EITHER
+    ),
+    "ppo-lstm-large": Case(
+        "ppo", "Acrobot-v1", (64,), 512, 1024, 32, 32, 4, feature="LSTM", peers=EITHER
+    ),
     "iqn-qrdqn": Case("iqn", "Acrobot-v1", (256, 256), 32, 200, same_networks=False),
     "sac-prioritised": Case("sac", "Reacher-v5", (128, 128), 128, 100, feature="prioritised"),
 }

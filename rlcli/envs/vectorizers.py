@@ -13,7 +13,7 @@ _CARTPOLES_FOR_NATIVE = 7  # fewer are quicker one by one
 
 # Workers pay once stepping all envs in turn would take this long. The costs are a table rather
 # than a timing, so that a command always makes the same choice. All are in microseconds.
-_WORTH_WORKERS = 600
+_WORTH_WORKERS = 400
 _STEP_COSTS = {
     "CarRacing": 5000, "Humanoid": 170, "Ant": 135, "BipedalWalker": 105, "Walker2d": 80,
     "Hopper": 65, "InvertedDoublePendulum": 50, "Swimmer": 40, "Pusher": 35, "HalfCheetah": 25,

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -17,6 +18,7 @@ from rlcli.envs.local import LocalEnvs
 from rlcli.errors import RunError, UsageError
 
 SECONDS_TO_CLOSE = 3
+_SECONDS_AWAKE = 0.001
 
 
 def serve(pipe: Connection) -> None:
@@ -24,12 +26,26 @@ def serve(pipe: Connection) -> None:
     seeding.seed_globals(seed)
     maker, spaces = pickle.loads(recipe)
     with closing(LocalEnvs(maker, spaces, count)) as envs:
-        while True:
-            command, arguments = pipe.recv()
+        for command, arguments in _requests(pipe):
             try:
-                pipe.send((_answer(envs, command, arguments), envs.arrays))
+                answer = _answer(envs, command, arguments)
+                # Bytes pickle several times as fast as arrays.
+                pipe.send((answer, {name: x.tobytes() for name, x in envs.arrays.items()}))
             except Exception as error:  # the trainer goes on after some, as from `state_dict`
                 _report(pipe, error)
+
+
+def _requests(pipe: Connection) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Stay awake while they come in quick succession: waking costs more than many an env step."""
+    waited = 0.0
+    while True:
+        start = time.perf_counter()
+        awake_until = start + (_SECONDS_AWAKE if waited < _SECONDS_AWAKE else 0)
+        while time.perf_counter() < awake_until and not pipe.poll():
+            os.sched_yield()
+        request = pipe.recv()
+        waited = time.perf_counter() - start
+        yield request
 
 
 def _answer(envs: LocalEnvs, command: str, arguments: tuple[Any, ...]) -> Any:

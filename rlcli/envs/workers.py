@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from rlcli import machine, seeding
 from rlcli.envs.frames import EnvFaultError
@@ -44,8 +45,9 @@ class _Worker:
             raise EnvFaultError(self.rows.start + answer.index, answer.problem)
         if isinstance(answer, Exception):
             raise answer
-        for name, array in own.items():
-            arrays[name][self.rows] = array
+        for name, data in own.items():
+            rows = arrays[name][self.rows]
+            rows[...] = np.ndarray(rows.shape, rows.dtype, data)
         return answer
 
     def _obituary(self) -> str:
