@@ -16,8 +16,8 @@ CASES = {
     "a2c-cartpole": "algo=a2c env=CartPole",
     "a2c-acrobot": "algo=a2c env=Acrobot",
     # About the longest that stay eager.
-    "ppo-brief": "algo=ppo env=CartPole steps=17000",
-    "sac-brief": "algo=sac env=Pendulum steps=1900",
+    "ppo-brief": "algo=ppo env=CartPole steps=7000",
+    "sac-brief": "algo=sac env=Pendulum steps=1300",
 }
 
 

@@ -170,10 +170,10 @@ def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
     stop = [lambda event: event.stop()]
     never = "algo.warmup_steps=10000"
     for length, expected in [
-        ("steps=453", False),  # 443 updates, and acting counts as 56.6 more
-        ("steps=454", True),
-        (f"steps=8000 env.num_envs=2 {never}", False),
-        (f"steps=8002 env.num_envs=2 {never}", True),
+        ("steps=186", False),  # 176 updates, and acting counts as 23.25 more
+        ("steps=187", True),
+        (f"steps=3200 env.num_envs=2 {never}", False),
+        (f"steps=3202 env.num_envs=2 {never}", True),
     ]:
         asked.clear()
         run = train(SMALL_SAC, length, "log.every=5", compile="auto", callbacks=stop)

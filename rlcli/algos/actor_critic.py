@@ -119,7 +119,8 @@ class ActorCritic(Agent):
         } | metrics
 
     def distribution(self, obs: Observations, state: State) -> Distribution:
-        return self._both(obs, state)[0]
+        features, _ = self.actor.trunk(self.observe(obs), state)
+        return self.actor.head.forward(features, mask_of(obs))
 
     def value(self, obs: Observations, state: State, action: Tensor | None = None) -> Tensor:
         return self._state_value(*self._both(obs, state)[:2])

@@ -84,7 +84,9 @@ def make_plan(
     _require_storable(agent)
     work = _work(agent, config.env.num_envs)
     device = choose_device(config.device, work)
-    threads = choose_threads(work, device) if config.threads == "auto" else config.threads
+    threads = config.threads
+    if threads == "auto":
+        threads = choose_threads(work, device, _mostly_learns(agent, maker))
     all_callbacks = [*named_callbacks, *callbacks]
     return Plan(config, maker, eval_maker, agent, all_callbacks, device, threads, work)
 
@@ -148,6 +150,15 @@ def _callback(spec: Importable) -> Callback:
             f"callbacks holds {spec}, which cannot be called with one argument: {error}."
         ) from None
     return cast(Callback, callback)
+
+
+def _mostly_learns(agent: Agent, maker: EnvMaker) -> bool:
+    """Whether an update follows every step of the envs, and those need no cores of their own."""
+    return (
+        isinstance(agent, OffPolicy)
+        and agent.settings.updates_per_step * maker.settings.num_envs >= 1
+        and choose_vectorizer(maker) == "sync"
+    )
 
 
 def _work(agent: Agent, num_envs: int) -> int:

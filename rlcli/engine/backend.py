@@ -12,7 +12,7 @@ from rlcli.engine.optimizer import TorchRule
 from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
 from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
 
-_UPDATES_WORTH_A_BUILD = 500  # which later runs reuse
+_UPDATES_WORTH_A_BUILD = 200  # which later runs reuse
 _ACTS_WORTH_AN_UPDATE = 8  # in the time that they waste when run eagerly
 _UNFUSED = "without fused kernels"
 

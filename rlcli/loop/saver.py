@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlcli import seeding
@@ -58,7 +59,8 @@ class Saver:
 
     def _not_finite(self) -> list[str]:
         state = self._agent.state_dict().items()
-        return [k for k, v in state if isinstance(v, torch.Tensor) and not v.isfinite().all()]
+        arrays = ((k, v.numpy(force=True)) for k, v in state if isinstance(v, torch.Tensor))
+        return [name for name, array in arrays if not np.isfinite(array).all()]
 
     def save(self, progress: dict[str, Any], settings: CheckpointSettings) -> None:
         """`progress` is the trainer's own state."""
