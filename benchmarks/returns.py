@@ -163,7 +163,7 @@ def render(rows: list[Row], results: dict[str, Any]) -> str:
                 f"{row.target}{' on every seed' * row.every_seed}",
                 "yes" if met else "**no**",
                 f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else str(seeds[0]),
-                f"{result['cpu_seconds']:.0f} ({result['backend']})",
+                f"{result['cpu_seconds']:.1f} ({result['backend']})",
             ]
         )
     return table(header, lines)

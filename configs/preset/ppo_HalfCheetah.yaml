@@ -4,7 +4,7 @@
 defaults:
   - override /head: squashed
 
-steps: 1_000_000
+steps: 999_000
 env:
   num_envs: 8
   normalize_obs: true
