@@ -120,7 +120,8 @@ class ActorCritic(Agent):
 
     def distribution(self, obs: Observations, state: State) -> Distribution:
         features, _ = self.actor.trunk(self.observe(obs), state)
-        return self.actor.head.forward(features, mask_of(obs))
+        policy: Distribution = self.actor.head(features, mask_of(obs))
+        return policy
 
     def value(self, obs: Observations, state: State, action: Tensor | None = None) -> Tensor:
         return self._state_value(*self._both(obs, state)[:2])

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -51,7 +51,7 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
     try:
-        with _on(device):
+        with _on_card(device) if device.type == "cuda" else nullcontext():
             yield
     except torch.OutOfMemoryError as error:
         raise RunError(
@@ -64,12 +64,9 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
 
 
 @contextmanager
-def _on(device: torch.device) -> Iterator[None]:
-    with ExitStack() as stack:
-        if device.type == "cuda":
-            stack.enter_context(torch.cuda.device(device))
-            # cuDNN's other convolutions sum in an order that changes from run to run.
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+def _on_card(device: torch.device) -> Iterator[None]:
+    # cuDNN's other convolutions sum in an order that changes from run to run.
+    with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
         yield
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlcli.engine.internals import overriding
-from rlcli.engine.products import onednn_product, suits_onednn, swaps_to
+from rlcli.engine.products import multiplies, onednn_product, suits_onednn, swaps_to
 
 # Below these, the extra calls cost more than they save. oneDNN shares smaller products among
 # threads than MKL does.
@@ -25,7 +25,7 @@ def _is_large_product(*operands: Tensor) -> bool:
     left, right = operands[-2:]
     least = _MIN_MULTIPLIES_THREADED if torch.get_num_threads() > 1 else _MIN_MULTIPLIES
     return (
-        left.shape[-2] * left.shape[-1] * right.shape[-1] >= least
+        multiplies(left, right) >= least
         and suits_onednn(left, right)
         and 0 not in right.stride()
         and right.dtype == left.dtype

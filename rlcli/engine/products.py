@@ -31,11 +31,16 @@ def _sides(left: Tensor, right: Tensor) -> tuple[int, int, int]:
     return left.shape[-2], left.shape[-1], right.shape[-1]
 
 
+def multiplies(left: Tensor, right: Tensor) -> int:
+    """In the product of one pair of matrices."""
+    return math.prod(_sides(left, right))
+
+
 def _is_thin(left: Tensor, right: Tensor) -> bool:
     sides = rows, inner, columns = _sides(left, right)
     if inner == 1 or 0 in sides:
         return True
-    if math.prod(sides) > _THIN_MAX_MULTIPLIES:
+    if multiplies(left, right) > _THIN_MAX_MULTIPLIES:
         return False
     # A fused loop is quick only along the axis on which the weights lie side by side.
     if inner <= _THIN_MAX_SIDE:
@@ -77,7 +82,7 @@ def _microkernel_product(left: Tensor, right: Tensor) -> Tensor:
 def _compiled_product(left: Tensor, right: Tensor) -> Tensor:
     if _is_thin(left, right):
         return (left[..., None] * right[..., None, :, :]).sum(-2)
-    fits = math.prod(_sides(left, right)) <= _MICROKERNEL_MAX_MULTIPLIES
+    fits = multiplies(left, right) <= _MICROKERNEL_MAX_MULTIPLIES
     if fits and _has_onednn(left, "AVX2", "AVX512"):
         return _microkernel_product(left, right)
     return onednn_product(left, right) if suits_onednn(left, right) else left @ right
