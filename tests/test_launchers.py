@@ -49,18 +49,16 @@ def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, l
     wait_until_no_process_is_left()
 
 
-def test_joblib_trains_in_workers_that_it_started_during_the_check():
-    def workers():
-        return {each.pid for each in processes_here("worker_process")}
-
+def test_joblib_trains_in_forks_of_one_process_that_it_started_for_the_check():
     Path("held").touch()
     with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, "out=s") as process:
-        wait_for(lambda: len(workers()) > 1)  # one is the check's
-        early = workers()
+        wait_for(lambda: len(processes_here("worker_process")) == 3)
+        (keeper,) = psutil.Process(process.pid).children()
+        forks = {each.pid for each in keeper.children()}
         assert not Path("s").exists()
         Path("held").unlink()
         assert process.wait() == 0
-    assert early & {note["pid"] for note in notes()}
+    assert {note["pid"] for note in notes()} <= forks
     assert "seed=0,1" in Path("s/0/origin.json").read_text()
 
 
@@ -105,8 +103,8 @@ def test_a_job_that_submitit_preempts_saves_and_resumes_itself(local_env):
         wait_for(notes)
         trainer = psutil.Process(notes()[0]["pid"])
         # As Slurm does: SIGTERM to every process of the job, and then its warning signal.
-        task = trainer.parent()
-        for each in task, trainer:
+        keeper, task = trainer.parents()[:2]
+        for each in task, keeper, trainer:
             each.terminate()
         task.send_signal(signal.SIGUSR2)
         wait_for(lambda: not task.is_running())
@@ -153,7 +151,7 @@ def test_ray_runs_the_jobs_and_one_whose_worker_is_lost_resumes_itself(local_env
     with started("train", "-m", *words) as process:
         wait_for(lambda: notes() or process.poll() is not None)
         assert notes(), Path("stderr.txt").read_text()
-        psutil.Process(notes()[0]["pid"]).parent().kill()
+        psutil.Process(notes()[0]["pid"]).parents()[1].kill()
         wait_for(lambda: len(notes()) == 2 or process.poll() is not None)
         Path("slow").unlink()
         assert process.wait() == 1

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from functools import partial
 from typing import Any
 
 from rlcli.commands.shares import Shares
-from rlcli.commands.worker import Worker, wind_down
+from rlcli.commands.worker import Crew, wind_down
 
 Call = Callable[..., Any]  # `Worker.call`, within one share
 
@@ -14,11 +13,8 @@ Call = Callable[..., Any]  # `Worker.call`, within one share
 class Pool:
     def __init__(self, shares: Shares, device: object) -> None:
         self._signum = 0
-        self._workers = [Worker(lambda: self._signum) for _ in range(shares.slots)]
-        self._calls = [
-            partial(worker.call, environment=shares.environment(slot, device))
-            for slot, worker in enumerate(self._workers)
-        ]
+        self._crew = Crew(lambda: self._signum)
+        self._crew.start(shares.environments(device))
 
     def repeat(self, step: Callable[[Call], bool]) -> None:
         """Call `step` for each worker until it returns False. On a signal, save and raise."""
@@ -27,8 +23,8 @@ class Pool:
             while not self._signum and step(call):
                 pass
 
-        threads = ThreadPoolExecutor(len(self._calls))
-        futures = [threads.submit(drive, call) for call in self._calls]
+        threads = ThreadPoolExecutor(len(self._crew))
+        futures = [threads.submit(drive, worker.call) for worker in self._crew.values()]
         try:
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
@@ -42,5 +38,4 @@ class Pool:
         self._signum = signum
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        self._crew.close()

@@ -3,16 +3,16 @@
 It serves one job after another, which spares each of them the import of torch.
 """
 
-import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from typing import Any, TypeVar
 
+from rlcli.commands.forks import GONE, Fork, start_forks
 from rlcli.errors import Interrupted, RunError
-from rlcli.processes import ECHO_SECONDS, STOP_SIGNALS, start_child
+from rlcli.processes import ECHO_SECONDS, STOP_SIGNALS
 
 T = TypeVar("T")
 
@@ -25,23 +25,41 @@ class Worker:
     def __init__(self, stop_signal: Callable[[], int] = lambda: 0) -> None:
         """`stop_signal` is polled during a call, and gives the signal to pass on to it, or 0."""
         self.stop_signal = stop_signal
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Fork | None = None
         self._environment: Mapping[str, str] = {}
 
+    def keep_to(self, environment: Mapping[str, str]) -> None:
+        """Make the calls that follow in a process with these variables."""
+        if environment != self._environment:
+            self.close()
+            self._environment = environment
+
+    @staticmethod
+    def start(*workers: "Worker") -> None:
+        """A call does this itself. Done earlier, torch is imported in the meantime.
+
+        Neighbours with the same variables share the import.
+        """
+        idle = [worker for worker in workers if not worker._process or worker._process.has_ended()]
+        for environment, group in groupby(idle, lambda worker: worker._environment):
+            alike = list(group)
+            forks = start_forks("rlcli.commands.worker_process", len(alike), environment)
+            for worker, fork in zip(alike, forks, strict=True):
+                worker.close()
+                worker._process = fork
+
     def call(
-        self,
-        function: Callable[..., T],
-        *arguments: Any,
-        environment: Mapping[str, str] = {},
-        answer: Callable[..., Any] | None = None,
+        self, function: Callable[..., T], *arguments: Any, answer: Callable[..., Any] | None = None
     ) -> T:
         """Call `function` in the process. Given `answer`, it gets an `ask` that calls that here.
 
         Raises UsageError or Interrupted as it does, and RunError for any other error or a crash.
         """
         try:
-            process = self.start(environment)
-            self._pipe.send((function, arguments, answer is not None))
+            Worker.start(self)
+            process = self._process
+            assert process is not None
+            process.pipe.send((function, arguments, answer is not None))
             while True:
                 kind, content = self._receive(process)
                 if kind == "result":
@@ -49,8 +67,8 @@ class Worker:
                 if kind == "error":
                     raise content
                 assert answer is not None
-                self._pipe.send(answer(*content))
-        except (EOFError, ConnectionError):
+                process.pipe.send(answer(*content))
+        except GONE:
             raise _death(self.close()) from None
         except BaseException:
             self.close()  # after an error, a GPU or a simulator may be in any state
@@ -59,34 +77,35 @@ class Worker:
     def close(self) -> int:
         """Wait while a running job saves, and return the process's exit status."""
         process, self._process = self._process, None
-        if process is None:
-            return 0
-        self._pipe.close()
-        process.communicate()  # closes the lifeline
-        return process.returncode
+        return process.end() if process else 0
 
-    def start(self, environment: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
-        """A call does this itself. Done earlier, torch is imported in the meantime."""
-        if self._process and self._process.poll() is None and environment == self._environment:
-            return self._process
-        self.close()
-        self._process, self._pipe = start_child(
-            "rlcli.commands.worker_process",
-            stdin=subprocess.PIPE,  # the lifeline
-            env=os.environ | dict(environment),
-        )
-        self._environment = environment
-        self._pipe.send((sys.path, sys.argv))
-        return self._process
-
-    def _receive(self, process: subprocess.Popen[bytes]) -> Any:
+    def _receive(self, process: Fork) -> Any:
         sent = 0
-        while not self._pipe.poll(POLL_SECONDS):
-            if process.poll() is not None and not self._pipe.poll():
+        while not process.pipe.poll(POLL_SECONDS):
+            if process.has_ended() and not process.pipe.poll():
                 raise EOFError  # a child of the dead process holds the pipe open
             if (signum := self.stop_signal()) not in (0, sent):
                 process.send_signal(sent := signum)
-        return self._pipe.recv()
+        return process.pipe.recv()
+
+
+class Crew(defaultdict[int, Worker]):
+    """A worker for each slot that is asked for."""
+
+    def __init__(self, stop_signal: Callable[[], int] = lambda: 0) -> None:
+        super().__init__(lambda: Worker(stop_signal))
+
+    def start(self, environments: Iterable[Mapping[str, str]]) -> None:
+        """Start the first slots, one for each of `environments`."""
+        workers = []
+        for slot, environment in enumerate(environments):
+            self[slot].keep_to(environment)
+            workers.append(self[slot])
+        Worker.start(*workers)
+
+    def close(self) -> None:
+        while self:
+            self.popitem()[1].close()
 
 
 def _death(status: int) -> BaseException:

@@ -4,7 +4,6 @@ import importlib
 import os
 import signal
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -13,18 +12,17 @@ from types import FrameType
 from typing import Any
 
 from rlcli import processes
+from rlcli.commands.forks import GONE, keep
 from rlcli.errors import Interrupted, RunError, UsageError
 
 
 def _serve(pipe: Connection) -> None:
     def ask(*question: Any) -> Any:
-        with suppress(EOFError, ConnectionError):  # then the lifeline is about to stop the job
+        with suppress(*GONE):  # then the lifeline is about to stop the job
             pipe.send(("question", question))
             return pipe.recv()
         return None
 
-    sys.path[:], sys.argv[:] = pipe.recv()
-    importlib.import_module("rlcli.commands.resume")
     while True:
         function, arguments, asks = pipe.recv()
         try:
@@ -47,12 +45,6 @@ def _plain(error: BaseException) -> BaseException:
     return RunError(str(error) if isinstance(error, RunError) else traceback.format_exc().strip())
 
 
-def _hold_lifeline(descriptor: int) -> None:
-    """Stop the job, which saves it, as soon as whoever started this process is gone."""
-    os.read(descriptor, 1)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-
-
 def _interrupt(signum: int, frame: FrameType | None) -> None:
     for number in signal.SIGTERM, signal.SIGHUP:  # a repeat must not cut the cleaning up short
         signal.signal(number, signal.SIG_IGN)
@@ -63,11 +55,8 @@ def main() -> None:
     processes.on_stop(signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning is for submitit to act on
     processes.collect_garbage_seldom()
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_hold_lifeline, args=[lifeline], daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        _serve(processes.pipe_to_parent())
+    with suppress(*GONE):
+        keep(partial(importlib.import_module, "rlcli.commands.resume"), _serve)
 
 
 if __name__ == "__main__":

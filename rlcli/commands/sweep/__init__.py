@@ -8,9 +8,9 @@ from typing import Any
 from rlcli import machine
 from rlcli.commands.jobs import check_all
 from rlcli.commands.shares import Needs
-from rlcli.commands.sweep.launching import run_sweep, warming_up
+from rlcli.commands.sweep.launching import run_sweep, start_crew
 from rlcli.commands.sweep.stored import job_of, load, pending, store
-from rlcli.commands.sweep.task import worker
+from rlcli.commands.sweep.task import crew
 from rlcli.commands.text import counted
 from rlcli.config import dotted
 from rlcli.config.composer import Composer
@@ -28,10 +28,9 @@ from rlcli.store.sweep import StoredJob, StoredSweep, SweepFolder
 def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
     grid = expand(composer, overrides)
     launcher = grid.launcher
-    launcher.jobs_at_once(machine.cores())  # refuses a wrong count
-    say(f"Checking {counted(len(grid.jobs), 'job')}.")
-    with closing(worker):
-        worker.start()
+    with closing(crew):
+        start_crew(launcher, Needs(), len(grid.jobs))  # most jobs turn out to need no more
+        say(f"Checking {counted(len(grid.jobs), 'job')}.")
         jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]
         name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
         if out:
@@ -43,7 +42,7 @@ def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
         sweep = StoredSweep(jobs, launcher.chosen)
         with RunFolder(folder.path).locked():
             folder.require_unused(len(jobs))
-            store(folder, sweep, worker)
+            store(folder, sweep, crew[0])
             run_sweep(folder, sweep, list(range(len(jobs))), needs, trusted=False)
     return folder
 
@@ -53,14 +52,15 @@ def resume_sweep(folder: SweepFolder, values: Mapping[str, Any]) -> None:
     for_hydra = {key: value for key, value in values.items() if key.startswith("hydra")}
     changes = with_ids(dotted.flatten({k: v for k, v in values.items() if k not in for_hydra}))
     trusted = convert(changes.pop("trust", False), bool, "trust")
-    with RunFolder(folder.path).locked(), closing(worker):
+    with RunFolder(folder.path).locked(), closing(crew):
         before = load(folder, trusted)
         launcher = _launcher(Launcher(before.launcher), for_hydra)
         launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         sweep = StoredSweep(before.jobs, launcher.chosen, before.changes | changes)
         if numbers := pending(folder, sweep):
+            start_crew(launcher, Needs(), len(numbers))
             needs = _check(launcher, [before.jobs[n] for n in numbers], before.changes, changes)
-            store(folder, sweep, worker)
+            store(folder, sweep, crew[0])
             run_sweep(folder, sweep, numbers, needs, trusted)
         else:
             say(f"{folder.path} has finished. Pass a larger steps= to train it further.")
@@ -81,8 +81,7 @@ def _check(
     changes: Mapping[str, Any] = {},
 ) -> Needs:
     labelled = ((" ".join(job.label), job_of(job, earlier_changes)) for job in jobs)
-    with warming_up(launcher, len(jobs)):
-        return check_all(worker, labelled, launcher.is_here, changes)
+    return check_all(crew[0], labelled, launcher.is_here, changes)
 
 
 def _launcher(stored: Launcher, values: Mapping[str, Any]) -> Launcher:

@@ -1,21 +1,18 @@
 """Handing a sweep's jobs to its launcher, and waiting for them to end or to save."""
 
-import os
+import importlib
 import shlex
 import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 from rlcli import machine
 from rlcli.commands.shares import Needs, Shares
-from rlcli.commands.sweep.task import Task, warm_up, worker
+from rlcli.commands.sweep.task import Task, crew
 from rlcli.commands.sweep.watch import Watch
 from rlcli.commands.text import counted
 from rlcli.commands.worker import POLL_SECONDS, wind_down
@@ -24,7 +21,22 @@ from rlcli.config.hydra_setup import launch
 from rlcli.config.launcher import Launcher
 from rlcli.console import say
 from rlcli.errors import RunError
+from rlcli.settings import TARGET
 from rlcli.store.sweep import StoredSweep, SweepFolder
+
+
+def start_crew(launcher: Launcher, needs: Needs, jobs: int) -> None:
+    """Start the worker that checks the jobs, and any others that will run them beside it."""
+    shares = _shares(launcher, needs, jobs)  # refuses a wrong count
+    if launcher.kind == "joblib":
+        crew.start(shares.environments())
+        importlib.import_module("joblib")  # while they import torch
+    else:
+        crew.start([{}])
+
+
+def _shares(launcher: Launcher, needs: Needs, jobs: int) -> Shares:
+    return Shares.of(needs, jobs, launcher.jobs_at_once(machine.cores()))
 
 
 def run_sweep(
@@ -32,33 +44,28 @@ def run_sweep(
 ) -> None:
     """Launch the jobs with these `numbers`, and return once all have ended. Hold the lock first."""
     launcher, launch_id = Launcher(sweep.launcher), uuid.uuid4().hex
-    settings, shares, batch = launcher.settings, None, len(numbers)
-    if launcher.is_here:
-        shares = Shares.of(needs, len(numbers), launcher.jobs_at_once(machine.cores()))
-        if launcher.kind == "joblib":
-            settings = _pool_settings(launcher, shares)
-        else:
-            batch = shares.slots  # submitit's local executor starts all that it is given
-    elif launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
-        # Hydra would fill in a size, which Ray refuses when it joins a cluster.
-        settings = dotted.updated(settings, {"ray.init.object_store_memory": None})
+    shares = _shares(launcher, needs, len(numbers)) if launcher.is_here else None
+    slots = shares.slots if shares else len(numbers)
+    # submitit's local executor starts all that it is given.
+    batch = slots if launcher.kind == "local" else len(numbers)
     task = Task(
         folder.path.absolute(),
         launch_id,
         trusted,
         shares if launcher.kind != "basic" else None,
-        os.getpid() if launcher.kind == "joblib" else None,
         Path.cwd(),
         [*sys.path],
         [*sys.argv],
     )
-    if launcher.kind != "basic":
-        worker.close()  # it has checked the jobs, and others will run them
+    if launcher.kind in ("basic", "joblib"):
+        start_crew(launcher, needs, len(numbers))
+    else:
+        crew.close()  # it has checked the jobs, and others will run them
 
     def launch_all() -> None:
         for start in range(0, len(numbers), batch):
             if not folder.stop_signal(launch_id):
-                launch(settings, task.path, numbers[start : start + batch], task)
+                _launch(launcher, task, numbers[start : start + batch], slots)
 
     pace = f"{shares.slots} at a time" if shares else f"through {launcher.kind}"
     say(f"Running {counted(len(numbers), 'job')}, {pace}, in {folder.path}")
@@ -88,29 +95,24 @@ def run_sweep(
         ) from launching.error
 
 
-@contextmanager
-def warming_up(launcher: Launcher, jobs: int) -> Iterator[None]:
-    """Meanwhile, have joblib's pool import torch. It keeps its processes for the next launch.
+def _launch(launcher: Launcher, task: Task, numbers: list[int], slots: int) -> None:
+    settings = launcher.settings
+    if launcher.kind == "basic":
+        for number in numbers:
+            task(number)
+    elif launcher.kind == "joblib":
+        from joblib import Parallel, delayed
 
-    Jobs that turn out to need several threads or a GPU get other shares, and so a new pool.
-    """
-    shares = Shares.of(Needs(), jobs, launcher.jobs_at_once(machine.cores()))
-    if launcher.kind != "joblib" or shares.slots == 1:
-        yield
-        return
-    settings, task = _pool_settings(launcher, shares), partial(warm_up, shares)
-    with TemporaryDirectory() as folder:  # a launch makes its folder, and the sweep may be refused
-        launching = _Launching(partial(launch, settings, Path(folder), range(shares.slots), task))
-        launching.start()
-        try:
-            yield
-        finally:
-            launching.join()
-
-
-def _pool_settings(launcher: Launcher, shares: Shares) -> dict[str, Any]:
-    """Left to itself, joblib would hand out jobs in bundles if the first ones were quick."""
-    return launcher.settings | {"n_jobs": shares.slots, "batch_size": 1}
+        # Each job has a worker's process already, so threads will do where Hydra's plugin starts
+        # processes. Left to itself, joblib would bundle jobs if the first ones were quick.
+        options = settings | {"backend": "threading", "n_jobs": slots, "batch_size": 1}
+        del options[TARGET]
+        Parallel(**options)(map(delayed(task), numbers))
+    else:
+        if launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
+            # Hydra would fill in a size, which Ray refuses when it joins a cluster.
+            settings = dotted.updated(settings, {"ray.init.object_store_memory": None})
+        launch(settings, task.path, numbers, task)
 
 
 class _Launching(threading.Thread):
