@@ -21,11 +21,11 @@ from rlcli.config.composer import Composer
 from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Trainer
 
-# Each has a preset.
 CASES = {
     "sac-pendulum": ["algo=sac", "env=Pendulum"],
     "ppo-cartpole": ["algo=ppo", "env=CartPole"],
     "a2c-cartpole": ["algo=a2c", "env=CartPole"],
+    "a2c-64-envs": ["algo=a2c", "env=CartPole", "preset=none", "env.num_envs=64", "steps=1000000"],
 }
 TIMED = [
     ("run", Trainer, "run"),
@@ -56,7 +56,7 @@ def train(*overrides: Any, **options: Any) -> None:
 
 
 def chores(overrides: list[str]) -> dict[str, float]:
-    """The share of the training loop's time that each takes, in a run with the preset."""
+    """The share of the training loop's time that each takes, in a whole run."""
     seconds: Counter[str] = Counter()
 
     def timed(name: str, method: Callable) -> Callable:
@@ -76,7 +76,7 @@ def chores(overrides: list[str]) -> dict[str, float]:
 
 
 def long_run(overrides: list[str]) -> dict[str, float]:
-    """Ten times the preset's steps. A replay buffer is sized to be full half way."""
+    """Ten times the steps. A replay buffer is sized to be full half way."""
     config = Composer().job(overrides).config
     steps, process, marks = 10 * config["steps"], psutil.Process(), []
 

@@ -47,10 +47,14 @@ eval:
   env: {} # id, kwargs, wrappers, max_episode_steps or info_keys, where evaluation's differ
 
 checkpoint:
-  every: 50_000 # env steps between checkpoints; 0 leaves only the final one
+  # Env steps between checkpoints; 0 leaves only the final one. auto is 50,000, but no sooner than
+  # 5 seconds after the last.
+  every: auto
   minutes: 10 # the longest wait between checkpoints, however slow the steps
   keep: 2 # how many of the latest to keep, besides the best
   replay: true # save the replay buffer; without it, a resumed run refills the buffer first
 
 log:
-  every: 1000 # env steps between points on the curves
+  # Env steps between points on the curves. auto is 250 for each env or a tenth of the run,
+  # whichever is less, and at least 1,000.
+  every: auto

@@ -56,14 +56,24 @@ class EvalSettings(Section):
 
 
 class CheckpointSettings(Section):
-    every: Whole
+    every: Whole | Auto
     minutes: Positive
     keep: Count
     replay: bool
 
+    def pace(self) -> tuple[int, float]:
+        """The steps between checkpoints, and the seconds that must pass as well."""
+        return (50_000, 5.0) if self.every == "auto" else (self.every, 0.0)
+
 
 class LogSettings(Section):
-    every: Count
+    every: Count | Auto
+
+    def interval(self, steps: int, num_envs: int) -> int:
+        """Many envs make many steps a second, and a fixed interval would cost them dear."""
+        if self.every == "auto":
+            return max(1000, min(250 * num_envs, steps // 10))
+        return self.every
 
 
 class Config(Section):

@@ -142,6 +142,37 @@ def test_best_is_the_checkpoint_with_the_highest_evaluation():
     assert best["step"] == max(scores, key=scores.get)
 
 
+@pytest.mark.parametrize(
+    ("envs", "steps", "every"), [(1, 3000, 1000), (8, 40_000, 2000), (64, 32_000, 3200)]
+)
+def test_many_envs_log_less_often_but_a_run_keeps_ten_points(train, envs, steps, every):
+    run = train(f"algo=a2c env=CartPole env.num_envs={envs} steps={steps} algo.rollout_steps=50")
+    logged = [step for step, _ in curves(run)["train/updates"]]
+    assert logged == [*range(every, steps + 1, every)]
+
+
+def test_a_budget_that_is_rounded_up_ends_in_one_log_evaluation_and_checkpoint(train):
+    intervals = "eval.every=50 checkpoint.every=50 checkpoint.keep=9 log.every=52"
+    run = train("algo=a2c env=CartPole steps=100 algo.rollout_steps=16", intervals)
+    assert [step for step, _ in curves(run)["eval/return"]] == [50, 112]
+    assert [step for step, _ in curves(run)["train/updates"]] == [52, 112]
+    assert sorted(os.listdir(run.path / "checkpoints")) == ["112", "50", "best"]
+
+
+@pytest.mark.parametrize(
+    ("steps_a_second", "saved"), [(1000, [50_000, 100_000]), (8e4, []), (1.6e4, [80_000])]
+)
+def test_auto_checkpoints_wait_for_steps_and_for_seconds(train, monkeypatch, steps_a_second, saved):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(trainer, "time", clock)
+    run = train(
+        "algo=a2c env=CartPole env.num_envs=250 steps=120000 log.every=10000 checkpoint.keep=9",
+        callbacks=[lambda event: setattr(clock, "now", event.step / steps_a_second)],
+    )
+    found = sorted(int(path.name) for path in run.path.glob("checkpoints/[0-9]*"))
+    assert found == [*saved, 120_000]
+
+
 def test_the_replay_is_written_once_and_pruned():
     seen = {}
 

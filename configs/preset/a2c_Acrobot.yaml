@@ -14,5 +14,3 @@ algo:
   gae_lambda: 0.9
 eval:
   every: 80_000
-log:
-  every: 4000

@@ -15,5 +15,3 @@ algo:
   normalize_advantage: true
 eval:
   every: 50_000
-log:
-  every: 5000

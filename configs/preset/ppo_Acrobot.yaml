@@ -13,5 +13,3 @@ algo:
   gae_lambda: 0.85
 eval:
   every: 100_000
-log:
-  every: 4000

@@ -16,5 +16,3 @@ algo:
   entropy_weight: 0.01
 eval:
   every: 60_000
-log:
-  every: 3200

@@ -96,6 +96,12 @@ class Rollout:
         spread = self.by_time["target"].var(dtype=float)
         return float(1 - self.by_time["advantage"].var(dtype=float) / spread) if spread > 0 else 0.0
 
+    def first_inputs(self, rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The observations and states of the first `rows`."""
+        tensors = self.columns.tensors
+        obs = {name: tensors[name][:rows] for name in self._obs_names}
+        return obs, {name: tensors[_STATE + name][:rows] for name in self._state_names}
+
     def minibatch(self, starts: Tensor) -> Minibatch:
         """The sequences that begin at the rows `starts`, where -1 is padding."""
         tensors, length = self.columns.tensors, self.sequence_length

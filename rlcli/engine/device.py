@@ -85,9 +85,14 @@ def _keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 1 << 25)
 
 
-def forked_generators(device: torch.device) -> AbstractContextManager[object]:
+@contextmanager
+def forked_generators(device: torch.device) -> Iterator[None]:
     """Torch's random generators are as they were after the block."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda")
+    states = generator_states(device)
+    try:
+        yield
+    finally:
+        set_generator_states(device, states)
 
 
 def generator_states(device: torch.device) -> dict[str, Tensor]:

@@ -119,9 +119,7 @@ class OnPolicyLearner(Learner):
     def recent_inputs(self) -> tuple[Tensors, Tensors]:
         if self.agent.is_recurrent or not self.updates:
             return super().recent_inputs()
-        starts = self.rollout.sequence_starts[:_DIAGNOSTIC_ROWS]
-        batch = self.rollout.minibatch(card.send(starts, self.collector.device))
-        return batch.obs, batch.state
+        return self.rollout.first_inputs(_DIAGNOSTIC_ROWS)
 
     def take_metrics(self) -> dict[str, float]:
         has_learned, metrics = self._update.count > 0, super().take_metrics()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlcli import seeding
+from rlcli.algos.agent import Tensors
 from rlcli.console import say
 from rlcli.engine.device import generator_states, set_generator_states
 from rlcli.errors import UsageError
@@ -66,8 +67,9 @@ class Saver:
         """`progress` is the trainer's own state."""
         self.require_finite()
         with_replay = settings.replay
+        weights, helpers = self._agent.split_state()
         training = {
-            "agent": self._agent.split_state()[1],
+            "agent": helpers,
             "learner": self._learner.state_dict(with_replay),
             "collector": self._collector.state_dict(),
             "envs": self._env_state(),
@@ -78,22 +80,24 @@ class Saver:
             "progress": progress,
         }
         segments = self._learner.write_replay(self._shelf.replay_folder) if with_replay else []
-        parts = {"policy": self._policy(None), "training": training}
+        parts = {"policy": self._policy(weights, None), "training": training}
         self._shelf.add(str(self._collector.steps), parts, segments)
         self._shelf.prune(settings.keep)
 
     def save_if_best(self, eval_return: float) -> None:
         if eval_return > self._best_return:
-            self._shelf.add(BEST, {"policy": self._policy(eval_return)})
+            self._shelf.add(
+                BEST, {"policy": self._policy(self._agent.split_state()[0], eval_return)}
+            )
             self._best_return = eval_return
 
-    def _policy(self, eval_return: float | None) -> dict[str, Any]:
+    def _policy(self, weights: Tensors, eval_return: float | None) -> dict[str, Any]:
         return {
             "step": self._collector.steps,
             "eval_return": eval_return,
             "config": self._config,
             "spaces": self._agent.blueprint.spaces.to_data(),
-            "weights": self._agent.split_state()[0],
+            "weights": weights,
         }
 
     def _env_state(self) -> dict[str, Any] | None:

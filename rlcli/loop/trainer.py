@@ -75,6 +75,8 @@ class Trainer:
         self._stop = StopRequest()
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation: Evaluation | None = None  # of the present weights, if there is one
+        self._log_every = config.log.interval(config.steps, config.env.num_envs)
+        self._save_every, self._least_save_seconds = config.checkpoint.pace()
         self._saved_at = self.collector.steps
         self._clock = self._saved_time = time.monotonic()
         self._started = self._clock - progress.spent_seconds
@@ -111,18 +113,22 @@ class Trainer:
     def _fire_events(self) -> int:
         """Do what is due at this step, and return the next step at which anything is."""
         steps, config, progress = self.collector.steps, self.config, self.progress
-        if steps >= _next(progress.logged_at, config.log.every):
+        budget = self.learner.budget
+        if config.steps <= steps < budget:
+            return budget  # the end of the last rollout does it all, so once is enough
+        if steps >= _next(progress.logged_at, self._log_every):
             self._log()
         if steps >= _next(progress.evaluated_at, config.eval.every):
             score = self._evaluate().return_mean
             if config.target_return is not None and score >= config.target_return:
                 progress.ended_by = "target_return"
-        if steps >= self.learner.budget:
+        is_rested = time.monotonic() >= self._saved_time + self._least_save_seconds
+        if steps >= budget:
             progress.ended_by = "steps"
-        elif steps >= _next(self._saved_at, config.checkpoint.every):
+        elif is_rested and steps >= _next(self._saved_at, self._save_every):
             self._save()
-        intervals = config.log.every, config.eval.every, config.checkpoint.every
-        return int(min(self.learner.budget, *(_next(steps, every) for every in intervals)))
+        intervals = self._log_every, config.eval.every, self._save_every
+        return int(min(budget, *(_next(steps, every) for every in intervals)))
 
     def _watch_clock(self, now: float, display: Display) -> None:
         max_time, checkpoint = self.config.max_time, self.config.checkpoint

@@ -3,16 +3,16 @@
 import json
 import os
 import re
+import struct
 import time
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlcli.store.files import replace_file
 from rlcli.store.folder import EVENTS_PREFIX, METRICS
@@ -30,7 +30,6 @@ class Metrics:
                 replace_file(path, kept)
         self._lines = (run_path / METRICS).open("a", encoding="utf-8")
         self._file = (run_path / self._next_name()).open("xb")
-        self._events = RecordWriter(self._file)
         self._write(Event(file_version="brain.Event:2"))
         # From the second start on, a TensorBoard that is already watching forgets what was cut.
         start = SessionLog(status=SessionLog.START)
@@ -52,8 +51,8 @@ class Metrics:
         self.summary(0, hparams_pb(plain))
 
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
-        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self.summary(step, Summary(value=entries))
+        entries = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
+        self.summary(step, {"value": entries})
         line = json.dumps({"step": step, "seconds": round(seconds, 3), **values})
         print(line, file=self._lines, flush=True)
 
@@ -62,7 +61,8 @@ class Metrics:
 
     def _write(self, event: Any) -> None:
         event.wall_time = time.time()
-        self._events.write(event.SerializeToString())
+        data = event.SerializeToString()
+        self._file.write(_with_checksum(struct.pack("<Q", len(data))) + _with_checksum(data))
         self._file.flush()
 
     def sizes(self) -> dict[str, int]:
@@ -74,3 +74,10 @@ class Metrics:
     def close(self) -> None:
         with closing(self._lines):
             self._file.close()
+
+
+def _with_checksum(field: bytes) -> bytes:
+    """A field of a TFRecord. TensorBoard's own writer sums in Python, a hundred times as slowly."""
+    crc = google_crc32c.value(field)
+    masked = (crc >> 15 | crc << 17) + 0xA282EAD8
+    return field + struct.pack("<I", masked & 0xFFFFFFFF)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+Arrays = dict[str, np.ndarray]
+
 
 class UnstorableError(TypeError):
     """The data holds an object that only a pickle could store."""
@@ -18,9 +20,9 @@ class UnstorableError(TypeError):
 
 def dumps(tree: Any) -> tuple[bytes, bytes]:
     """Return the JSON and the safetensors."""
-    arrays: dict[str, np.ndarray] = {}
+    arrays: Arrays = {}
     skeleton = _encode(tree, "", arrays)
-    return json.dumps(skeleton, indent=1).encode(), safetensors.numpy.save(arrays)
+    return json.dumps(skeleton).encode(), safetensors.numpy.save(arrays)
 
 
 def loads(skeleton: bytes, tensors: bytes) -> Any:
@@ -28,44 +30,42 @@ def loads(skeleton: bytes, tensors: bytes) -> Any:
     return json.loads(skeleton, object_hook=lambda node: _decode(node, arrays))
 
 
-def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
-    def children(items: Any) -> list[Any]:
-        return [_encode(child, f"{path}/{key}", arrays) for key, child in items]
-
-    def set_aside(array: Any) -> str:
-        if array.dtype.kind not in "biuf":
-            raise UnstorableError(f"{path} is an array of {array.dtype}")
-        name = path.lstrip("/")
-        name = f"{name}#{len(arrays)}" if name in arrays else name
-        arrays[name] = np.asarray(array, order="C")
-        return name
-
+def _encode(node: Any, path: str, arrays: Arrays) -> Any:
     torch = sys.modules.get("torch")  # there can be no tensors unless it is loaded already
     match node:
         case np.ndarray():
-            return {"$array": set_aside(node)}
+            return {"$array": _set_aside(node, path, arrays)}
         case np.number() | np.bool_():
-            return {"$scalar": set_aside(node)}
+            return {"$scalar": _set_aside(node, path, arrays)}
         case None | bool() | int() | float() | str():
             return node
-        case list():
-            return children(enumerate(node))
-        case tuple():
-            return {"$tuple": children(enumerate(node))}
-        case Mapping() if all(isinstance(key, str) and not key.startswith("$") for key in node):
-            return dict(zip(node, children(node.items()), strict=True))
-        case Mapping():
-            return {"$items": children(enumerate(node.items()))}
         case _ if torch and isinstance(node, torch.Tensor):
             try:
                 array = node.numpy(force=True)
             except TypeError:
                 raise UnstorableError(f"{path} is a tensor of {node.dtype}") from None
-            return {"$tensor": set_aside(array)}
+            return {"$tensor": _set_aside(array, path, arrays)}
+        case list():
+            return [_encode(child, f"{path}/{n}", arrays) for n, child in enumerate(node)]
+        case tuple():
+            return {"$tuple": _encode([*node], path, arrays)}
+        case Mapping() if all(isinstance(key, str) and not key.startswith("$") for key in node):
+            return {key: _encode(child, f"{path}/{key}", arrays) for key, child in node.items()}
+        case Mapping():
+            return {"$items": _encode([*node.items()], path, arrays)}
     raise UnstorableError(f"{path} is a {type(node).__name__}")
 
 
-def _decode(node: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
+def _set_aside(array: Any, path: str, arrays: Arrays) -> str:
+    if array.dtype.kind not in "biuf":
+        raise UnstorableError(f"{path} is an array of {array.dtype}")
+    name = path.lstrip("/")
+    name = f"{name}#{len(arrays)}" if name in arrays else name
+    arrays[name] = np.asarray(array, order="C")
+    return name
+
+
+def _decode(node: dict[str, Any], arrays: Arrays) -> Any:
     match node:
         case {"$array": name}:
             return arrays[name]
