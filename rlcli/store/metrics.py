@@ -1,5 +1,6 @@
 """A run's curves, written twice: as TensorBoard events, and as JSON lines that read quickly."""
 
+import hashlib
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from rlcli.store.files import replace_file
 from rlcli.store.folder import EVENTS_PREFIX, METRICS
@@ -45,10 +46,19 @@ class Metrics:
         return [*self._run_path.glob(f"{EVENTS_PREFIX}*.rlcli.*"), *self._run_path.glob(METRICS)]
 
     def hyperparameters(self, settings: Mapping[str, Any]) -> None:
-        plain = {
-            k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in settings.items()
+        """TensorBoard has a helper for this, but importing it takes a tenth of a second."""
+        session = {
+            "hparams": {key: _typed(value) for key, value in settings.items()},
+            "group_name": hashlib.sha256(json.dumps(sorted(settings.items())).encode()).hexdigest(),
+            "start_time_secs": time.time(),
         }
-        self.summary(0, hparams_pb(plain))
+        content = HParamsPluginData(session_start_info=session).SerializeToString()
+        entry = {
+            "tag": "_hparams_/session_start_info",
+            "metadata": {"plugin_data": {"plugin_name": "hparams", "content": content}},
+            "tensor": {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 0}]}},
+        }
+        self.summary(0, {"value": [entry]})
 
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
         entries = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
@@ -74,6 +84,15 @@ class Metrics:
     def close(self) -> None:
         with closing(self._lines):
             self._file.close()
+
+
+def _typed(setting: Any) -> dict[str, Any]:
+    """As a protobuf `Value`."""
+    if isinstance(setting, bool):
+        return {"bool_value": setting}
+    if isinstance(setting, int | float):
+        return {"number_value": setting}
+    return {"string_value": setting if isinstance(setting, str) else json.dumps(setting)}
 
 
 def _with_checksum(field: bytes) -> bytes:
