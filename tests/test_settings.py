@@ -211,6 +211,7 @@ def test_the_command_exits_2_with_one_line():
         ("eval first", "Did you mean outputs/first?"),
         ("algo=ppo env=CartPole", "rlcli train algo=ppo"),
         ("train conf/hop.yaml", "--config-dir conf --config-name hop"),
+        ("train --config conf/hop.yaml", "--config-dir conf --config-name hop"),
         ("train --config-name conf/hop.yaml", "--config-dir conf --config-name hop"),
         ("train env=CartPole --experimental-rerun config.pickle", "config_from=RUN"),
     ],

@@ -25,6 +25,7 @@ def flag_parser(command: str) -> argparse.ArgumentParser:
     parser = get_args_parser()
     parser.prog, parser.description = f"rlcli {command}", None
     parser.usage = f"{parser.prog} [key=value ...] [options]"
+    parser.add_argument("--config", help=argparse.SUPPRESS)  # only to say what to type instead
     for action in parser._actions:
         action.help = _HELP.get(action.dest, action.help)
     return parser
@@ -41,6 +42,7 @@ def composer_for(flags: argparse.Namespace) -> Composer:
         raise UsageError("rlcli reads no pickles. To train a run again, pass config_from=RUN.")
     folders, name = config_dirs(flags), (flags.config_name or "config").removesuffix(".yaml")
     files = [word for word in flags.overrides if word.endswith(".yaml") and "=" not in word]
+    files += [flags.config] if flags.config else []
     if files or (name != "config" and not folders):
         file = Path(files[0] if files else f"{name}.yaml")
         words = shlex.join(["--config-dir", str(file.parent), "--config-name", file.stem])
