@@ -157,11 +157,14 @@ def test_without_a_working_compiler_the_run_is_the_eager_one(
     assert_same_weights(run, train(SMALL_SAC))
 
 
-def test_a_cache_that_cannot_be_written_costs_only_speed(capsys, monkeypatch):
+def test_a_cache_that_cannot_be_written_costs_only_speed(train, capsys, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("RLCLI_CACHE_DIR", "file/cache")
-    assert train_aloud(SMALL_SAC, "compile=true").result["backend"] == "eager"
+    wide = f"{SMALL_SAC} algo.hidden=[512,512] threads=1"  # which has eager kernels of its own
+    run = train_aloud(wide, "compile=true")
+    assert run.result["backend"] == "eager"
     assert "Running eagerly" in capsys.readouterr().err
+    assert_same_weights(run, train(wide))
 
 
 def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from rlcli.algos import ActorCritic, Agent, OffPolicy
 from rlcli.buffers.replay import Replay
 from rlcli.commands.assemble import algorithm, build_agent, head_settings, reject_idle
 from rlcli.engine.backend import Backend, choose_compile
-from rlcli.engine.device import choose_device, choose_threads, computing, eager_kernels
+from rlcli.engine.device import choose_device, choose_threads, computing
 from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
@@ -116,8 +116,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             "compile": choose_compile(config.compile, agent, plan.device, *calls),
             "trust": False,  # never a stored config's to claim
         }
-        with nullcontext() if settled["compile"] else eager_kernels(plan.device, plan.work):
-            yield Setup(plan, settled, learner, backend)
+        yield Setup(plan, settled, learner, backend)
 
 
 def require_room_for_replay(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import shlex
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, chdir, closing, contextmanager, suppress
+from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rlcli.config import dotted
 from rlcli.config.composer import Job
 from rlcli.config.overrides import written
 from rlcli.console import say
+from rlcli.engine.device import eager_kernels
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.evaluation import apart
@@ -141,7 +142,11 @@ def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str
     if settled["compile"]:
         with apart(plan.agent):
             setup.backend.accelerate()
-    with closing(Metrics(home, learner.collector.steps, progress.log_sizes)) as metrics:
+    is_eager = setup.backend.name == "eager"
+    with (
+        eager_kernels(plan.device, plan.work) if is_eager else nullcontext(),
+        closing(Metrics(home, learner.collector.steps, progress.log_sizes)) as metrics,
+    ):
         if not progress.log_sizes:
             metrics.hyperparameters(dotted.flatten(settled))
         saver = Saver(learner, settled, Shelf(home))
