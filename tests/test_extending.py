@@ -145,6 +145,16 @@ def test_an_off_policy_algorithm_and_its_head_can_be_written_from_nothing(train,
     )
 
 
+def test_a_part_that_is_replaced_or_removed_is_not_found_any_more():
+    head, features = Head(2, 3), torch.ones(1, 2)
+    head.output = torch.nn.Identity()
+    assert head(features).tolist() == [[1, 1]]
+    head.add_module("output", torch.nn.Softmax(1))
+    assert head(features).tolist() == [[0.5, 0.5]]
+    del head.output
+    assert not hasattr(head, "output")
+
+
 def test_the_python_examples_run():
     names = {}
     for code in blocks("algorithms.md", "python") + blocks("python.md", "python"):

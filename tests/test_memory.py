@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from space_envs import BRIEF
 
 import rlcli
 from rlcli.errors import UsageError
+from rlcli.nets.encoder import Encoder
+from rlcli.nets.layers import Layers
 from rlcli.nets.recurrent import GRU, LSTM
+from rlcli.nets.trunk import Trunk
 
 LEARN = {
     "ppo": "algo=ppo steps=3072 algo.rollout_steps=8 algo.epochs=3 algo.batch_size=256 "
@@ -46,6 +51,28 @@ def test_cells_match_torch_in_outputs_and_gradients_across_episode_starts(ours, 
     torch.testing.assert_close((outputs, last), (torch.cat(expected), state))
     losses = outputs.square().sum(), torch.cat(expected).square().sum()
     torch.testing.assert_close(*(torch.autograd.grad(y, list(cell.parameters())) for y in losses))
+
+
+@pytest.mark.parametrize("memory", ["gru", "lstm"])
+@given(steps=st.integers(2, 5), batch=st.integers(1, 3), seed=st.integers(0, 99))
+def test_trunks_side_by_side_give_what_each_gives_alone(memory, steps, batch, seed):
+    torch.manual_seed(seed)
+    x, first = torch.randn(steps * batch, 3), torch.rand(steps, batch) < 0.3
+    a, b = trunks = [
+        Trunk(name, Encoder((3,), memory=memory, memory_size=4), x, [width], Layers(torch.nn.Tanh))
+        for name, width in [("a", 5), ("b", 6)]
+    ]
+    state = {name: torch.randn(batch, a.state_size) for name in "ab"}
+
+    def with_gradients(*features):
+        weights = [weight for trunk in trunks for weight in trunk.parameters()]
+        return features, torch.autograd.grad(torch.cat(features, 1).square().sum(), weights)
+
+    of_a, after_a = a(x, state, first)
+    of_b, after_both = b(x, after_a, first)
+    *features, after = a.beside(b, x, state, first)
+    torch.testing.assert_close(after, after_both)
+    torch.testing.assert_close(with_gradients(*features), with_gradients(of_a, of_b))
 
 
 @pytest.mark.parametrize("algo", LEARN)

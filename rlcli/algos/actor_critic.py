@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlcli.algos.agent import Agent, Blueprint, Tensors
 from rlcli.algos.losses import standardized
@@ -13,6 +13,7 @@ from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
 from rlcli.heads import Categorical, Distribution, Gaussian, Head, Mixed, Squashed
 from rlcli.heads.categorical import Choices, take
+from rlcli.nets.composite import Composite
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State
 from rlcli.settings import Auto, Count, NonNegative, Share
@@ -107,11 +108,8 @@ class ActorCritic(Agent):
             self.actor.head.loss_weight.value * policy_loss - self.entropy_weight.value * entropy
         )
         critic_loss = self.critic.head.loss_weight.value * value_loss
-        if self.shared:
-            self.optimizer.minimize(actor_loss + critic_loss)
-        else:
-            self.optimizer.minimize(actor_loss)
-            self.critic_optimizer.minimize(critic_loss)
+        others = [] if self.shared else [self.critic_optimizer]
+        self.optimizer.minimize(actor_loss + critic_loss, *others)
         return {
             "loss/policy": policy_loss,
             "loss/value": value_loss,
@@ -136,14 +134,17 @@ class ActorCritic(Agent):
         self, obs: Observations, state: State, first: Tensor | None = None
     ) -> tuple[Distribution, Tensor, State]:
         """The policy, the critic's values (one, or one for each option) and the next state."""
-        inputs = self.observe(obs)
-        features, state = self.actor.trunk(inputs, state, first)
-        policy = self.actor.head(features, mask_of(obs))
-        if self.critic.trunk is not None:
-            features, state = self.critic.trunk(inputs, state, first)
-        values = self.critic.head.project(features)
-        if isinstance(self.actor.head, Categorical) and self.per_action:
-            return policy, self.actor.head.options.arrange(values), state
+        inputs, actor, critic = self.observe(obs), self.actor, self.critic
+        if critic.trunk is None:
+            features, state = actor.trunk(inputs, state, first)
+            critic_features = features
+        else:
+            features, critic_features, state = actor.trunk.beside(
+                critic.trunk, inputs, state, first
+            )
+        policy, values = actor.head(features, mask_of(obs)), critic.head.project(critic_features)
+        if self.per_action and isinstance(actor.head, Categorical):
+            return policy, actor.head.options.arrange(values), state
         return policy, values.squeeze(-1), state
 
     def _state_value(self, policy: Distribution, values: Tensor) -> Tensor:
@@ -152,7 +153,7 @@ class ActorCritic(Agent):
         return values
 
 
-class _Critic(nn.Module):
+class _Critic(Composite):
     def __init__(self, agent: ActorCritic, settings: ActorCriticSettings) -> None:
         super().__init__()
         layers = critic_layers(agent, settings)

@@ -16,6 +16,7 @@ from rlcli.engine.optimizer import Optimizer, Target
 from rlcli.errors import UsageError
 from rlcli.heads import Distribution, Head, PolicyHead
 from rlcli.nets.actions import ActionCoder
+from rlcli.nets.composite import Composite
 from rlcli.nets.layers import Layers, layer_class
 from rlcli.nets.moments import Moments
 from rlcli.nets.observations import ObservationCoder, Observations
@@ -36,7 +37,7 @@ class Blueprint:
     normalize_reward: bool = False
 
 
-class Agent(nn.Module):
+class Agent(Composite):
     """Its methods take tensors and return tensors, and change state only in place."""
 
     Settings: ClassVar[type[AgentSettings]]

@@ -13,6 +13,7 @@ from rlcli.engine.optimizer import Target
 from rlcli.heads import Quantile
 from rlcli.heads.categorical import FORBIDDEN, take
 from rlcli.heads.quantile import Quantiles
+from rlcli.nets.composite import Composite
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State, Trunk
 from rlcli.settings import Correlation, Count, Positive, PositiveShare, Share
@@ -37,7 +38,7 @@ class IQNSettings(OffPolicySettings):
     fixed = (*OffPolicySettings.fixed, "burn_in", "epsilon_hold")
 
 
-class QuantileNetwork(nn.Module):
+class QuantileNetwork(Composite):
     def __init__(self, trunk: Trunk, head: Quantile) -> None:
         super().__init__()
         self.trunk, self.head = trunk, head

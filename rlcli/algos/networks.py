@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rlcli.algos.agent import Agent
 from rlcli.algos.settings import CriticSettings
 from rlcli.heads import Distribution, Head, PolicyHead, Sample
+from rlcli.nets.composite import Composite
 from rlcli.nets.encoder import Inputs
 from rlcli.nets.layers import Layers
 from rlcli.nets.trunk import State
@@ -19,7 +20,7 @@ def critic_layers(agent: Agent, settings: CriticSettings) -> Layers:
     return replace(agent.layers, layer_norm=settings.layer_norm or settings.critic_layer_norm)
 
 
-class Actor(nn.Module):
+class Actor(Composite):
     def __init__(self, agent: Agent, settings: CriticSettings) -> None:
         super().__init__()
         self.trunk = agent.make_trunk("actor", settings.widths("actor"))
@@ -48,7 +49,7 @@ class Actor(nn.Module):
         return distribution.sample(latent), state | {"latent": latent}
 
 
-class Critics(nn.Module):
+class Critics(Composite):
     """State-action critics on one encoder. Returns [critics, batch].
 
     Narrow ones are one batched head, which saves calls. Wide ones are a head each, so that threads

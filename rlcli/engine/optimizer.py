@@ -7,6 +7,7 @@ and into one loop when compiled.
 import inspect
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from itertools import chain
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -84,13 +85,19 @@ class Optimizer(nn.Module):
         else:
             self.rule = TorchRule(kind(self.weights.members, lr=lr.current, **options))  # type: ignore[call-arg]
 
-    def minimize(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, self.weights.members, materialize_grads=True)
+    def minimize(self, loss: Tensor, *others: "Optimizer") -> None:
+        """One backward pass serves the `others` too. Each clips and steps on its own."""
+        groups = {optimizer: optimizer.weights.members for optimizer in (self, *others)}
+        weights = [*chain(*groups.values())]
+        gradients = iter(torch.autograd.grad(loss, weights, materialize_grads=True))
         with torch.no_grad():
-            gradient = torch.cat([part.reshape(-1) for part in gradients])
-            if self.max_grad_norm is not None:
-                gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
-            self.rule(self.weights.vector, gradient, self.lr.value)
+            for optimizer, members in groups.items():
+                optimizer._step(torch.cat([next(gradients).reshape(-1) for _ in members]))
+
+    def _step(self, gradient: Tensor) -> None:
+        if self.max_grad_norm is not None:
+            gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
+        self.rule(self.weights.vector, gradient, self.lr.value)
 
 
 class _Adam(nn.Module):

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.engine.knob import Knob
+from rlcli.nets.composite import Composite
 from rlcli.nets.layers import MLP, Layers, layer_class
 from rlcli.settings import NonNegative, Positive, Widths
 
 ActionKind = Literal["continuous", "discrete", "mixed"]
 
 
-class Head(nn.Module):
+class Head(Composite):
     """Optional hidden layers, then an output layer. As it stands, it is a value head."""
 
     serves: ClassVar[ActionKind | None] = None

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
+from rlcli.nets.composite import Composite
 from rlcli.spaces import Part, Spaces
 
 _WIDEST_RANGE = 1e9  # bounds further apart than this stand for "none"
@@ -25,7 +26,7 @@ def bounded(space: Box) -> np.ndarray:
     )
 
 
-class ActionCoder(nn.Module):
+class ActionCoder(Composite):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.names = [part.name for part in spaces.action_parts]

@@ -1,22 +1,23 @@
 """The built-in encoder, which fits itself to any observation."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.nets.cnn import ImpalaCNN, NatureCNN
+from rlcli.nets.composite import Composite
 from rlcli.nets.layers import MLP, Layers
-from rlcli.nets.recurrent import GRU, LSTM
+from rlcli.nets.recurrent import GRU, LSTM, Recurrent
 from rlcli.settings import Count
 
 Shape = tuple[int, ...]
 Inputs = Tensor | dict[str, Tensor]  # a tensor, or one for each part of a Dict or Tuple
 
 
-class Encoder(nn.Module):
+class Encoder(Composite):
     """Images through a CNN each, all parts joined, then an optional preprocessor and memory."""
 
     def __init__(
@@ -56,13 +57,28 @@ class Encoder(nn.Module):
         self, inputs: Inputs, state: Tensor | None = None, first: Tensor | None = None
     ) -> Any:
         """Return the features; with memory, the features and the next state."""
-        tensors = inputs.values() if isinstance(inputs, dict) else [inputs]
-        encoded = [part(tensor) for part, tensor in zip(self.parts, tensors, strict=True)]
-        features = torch.cat(encoded, -1) if len(encoded) > 1 else encoded[0]
-        if self.preprocessor is not None:
-            features = self.preprocessor(features)
+        embedded = self._embed(inputs)
         if not self.state_size:
-            return features
-        embedded = self.embedding(features)
+            return embedded
         remembered, state = self.memory(embedded, state, first)
         return embedded + remembered, state  # the present need not pass through the gates
+
+    @staticmethod
+    def side_by_side(
+        encoders: Sequence["Encoder"], inputs: Inputs, states: Tensor, first: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`forward` for like encoders with memory. States and results lead with their axis."""
+        embedded = [encoder._embed(inputs) for encoder in encoders]
+        memories = [encoder.memory for encoder in encoders]
+        remembered, states = Recurrent.side_by_side(memories, embedded, states, first)
+        return torch.stack(embedded) + remembered, states
+
+    def _embed(self, inputs: Inputs) -> Tensor:
+        tensors = inputs.values() if isinstance(inputs, dict) else [inputs]
+        encoded = [part(tensor) for part, tensor in zip(self.parts, tensors, strict=True)]
+        features: Tensor = torch.cat(encoded, -1) if len(encoded) > 1 else encoded[0]
+        if self.preprocessor is not None:
+            features = self.preprocessor(features)
+        if self.state_size:
+            features = self.embedding(features)
+        return features

@@ -5,6 +5,7 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
+from rlcli.nets.composite import Composite
 from rlcli.nets.encoder import Inputs
 from rlcli.nets.moments import Moments
 from rlcli.spaces import MASK, Part, Spaces
@@ -16,7 +17,7 @@ def mask_of(obs: Observations) -> Tensor | None:
     return obs[MASK][:, -1] if MASK in obs else None
 
 
-class ObservationCoder(nn.Module):
+class ObservationCoder(Composite):
     def __init__(self, spaces: Spaces, normalize: bool) -> None:
         super().__init__()
         self.spaces = spaces
@@ -50,7 +51,7 @@ class ObservationCoder(nn.Module):
         return {name: x.moments for name, x in parts if isinstance(x, _Numbers) and x.moments}
 
 
-class _Numbers(nn.Module):
+class _Numbers(Composite):
     """Gives [batch, *shape], with an axis of frames after the batch if they are stacked."""
 
     def __init__(self, part: Part, normalize: bool) -> None:

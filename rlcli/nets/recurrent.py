@@ -1,19 +1,18 @@
 """Recurrent layers that forget at episode starts, which torch's own cannot do mid-sequence."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from rlcli.nets.composite import Composite
 from rlcli.nets.layers import Layers
 
-# From one step's projected input and the state's parts to the next parts, of which the first is
-# the output.
-Cell = Callable[..., tuple[Tensor, ...]]
+Parts = tuple[Tensor, ...]  # of a state; the first is the output
 
 
-class Recurrent(nn.Module):
+class Recurrent(Composite):
     gates: int
     states: int
 
@@ -28,35 +27,55 @@ class Recurrent(nn.Module):
 
         `first`, [time, batch], marks the steps that begin an episode; None means a single step.
         """
-        projected, cell = self.prepare(x)
+        return self._unroll(state, first, *self.prepare(x))
+
+    @staticmethod
+    def side_by_side(
+        layers: Sequence["Recurrent"], inputs: Sequence[Tensor], states: Tensor, first: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Like layers of one kind and size, in the calls of one. Tensors lead with their axis."""
+        prepared = (layer.prepare(x) for layer, x in zip(layers, inputs, strict=True))
+        return layers[0]._unroll(states, first, *map(torch.stack, zip(*prepared, strict=True)))
+
+    def _unroll(
+        self, state: Tensor, first: Tensor | None, projected: Tensor, weight: Tensor, *bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        weights = weight.mT, *bias
         parts = state.chunk(self.states, -1)
         if first is None:
-            parts = cell(projected, *parts)
+            parts = self.cell(projected, parts, weights)
             return parts[0], torch.cat(parts, -1)
         outputs, goes_on = [], (~first).float()[..., None]
-        for step, kept in zip(torch.unflatten(projected, 0, first.shape), goes_on, strict=True):
-            parts = cell(step, *(part * kept for part in parts))
+        for step, kept in zip(projected.chunk(len(first), -2), goes_on, strict=True):
+            parts = self.cell(step, tuple(part * kept for part in parts), weights)
             outputs.append(parts[0])
-        return torch.cat(outputs), torch.cat(parts, -1)
+        return torch.cat(outputs, -2), torch.cat(parts, -1)
 
-    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
-        """Do for all steps at once what needs no state; the cell does the rest."""
+    def prepare(self, x: Tensor) -> tuple[Tensor, ...]:
+        """All steps' inputs projected at once, the state's weight, and any bias it has left."""
         raise NotImplementedError
+
+    def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
+        """One step."""
+        raise NotImplementedError
+
+
+def _affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return bias.addmm(x, weight) if weight.dim() == 2 else bias.baddbmm(x, weight)
 
 
 class GRU(Recurrent):
     gates, states = 3, 1
 
-    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
-        weight, bias = self.from_state.weight.T, self.from_state.bias
+    def prepare(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.from_input(x), self.from_state.weight, self.from_state.bias[None]
 
-        def cell(projected: Tensor, output: Tensor) -> tuple[Tensor]:
-            reset_x, keep_x, new_x = projected.chunk(3, -1)
-            reset_h, keep_h, new_h = bias.addmm(output, weight).chunk(3, -1)
-            candidate = new_x.addcmul((reset_x + reset_h).sigmoid(), new_h).tanh()
-            return (candidate.lerp(output, (keep_x + keep_h).sigmoid()),)
-
-        return self.from_input(x), cell
+    def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
+        (output,), (weight, bias) = parts, weights
+        reset_x, keep_x, new_x = projected.chunk(3, -1)
+        reset_h, keep_h, new_h = _affine(bias, output, weight).chunk(3, -1)
+        candidate = new_x.addcmul((reset_x + reset_h).sigmoid(), new_h).tanh()
+        return (candidate.lerp(output, (keep_x + keep_h).sigmoid()),)
 
 
 class LSTM(Recurrent):
@@ -68,14 +87,13 @@ class LSTM(Recurrent):
         slopes = torch.tensor([1.0, 1, 2, 1]).repeat_interleave(size)
         self.slopes = nn.Buffer(slopes, persistent=False)
 
-    def prepare(self, x: Tensor) -> tuple[Tensor, Cell]:
-        from_input, from_state, slopes = self.from_input, self.from_state, self.slopes
-        weight = from_state.weight.T
+    def prepare(self, x: Tensor) -> tuple[Tensor, ...]:
+        from_input, from_state = self.from_input, self.from_state
+        return linear(x, from_input.weight, from_input.bias + from_state.bias), from_state.weight
 
-        def cell(projected: Tensor, output: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-            gates = projected.addmm(output, weight).mul_(slopes).sigmoid_()
-            write, keep, candidate, read = gates.chunk(4, -1)
-            memory = (keep * memory).sub_(write).addcmul_(write, candidate, value=2)
-            return read * memory.tanh(), memory
-
-        return linear(x, from_input.weight, from_input.bias + from_state.bias), cell
+    def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
+        (output, memory), (weight,) = parts, weights
+        gates = _affine(projected, output, weight).mul_(self.slopes).sigmoid_()
+        write, keep, candidate, read = gates.chunk(4, -1)
+        memory = (keep * memory).sub_(write).addcmul_(write, candidate, value=2)
+        return read * memory.tanh(), memory

@@ -1,18 +1,20 @@
 """An encoder and the dense layers that follow it: everything below a head."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
-from rlcli.nets.encoder import Inputs
+from rlcli.nets.composite import Composite
+from rlcli.nets.encoder import Encoder, Inputs
 from rlcli.nets.layers import MLP, Layers
 
 State = dict[str, Tensor]  # what an agent carries from step to step; all zero as an episode begins
 
 
-class Trunk(nn.Module):
+class Trunk(Composite):
     """Any module can be the encoder. A recurrent one has a `state_size` and is called like GRU."""
 
     def __init__(
@@ -37,6 +39,24 @@ class Trunk(nn.Module):
     ) -> tuple[Tensor, State]:
         features, state = self.encode(inputs, state, first)
         return self.dense(features), state
+
+    def beside(
+        self, other: "Trunk", inputs: Inputs, state: State, first: Tensor | None
+    ) -> tuple[Tensor, Tensor, State]:
+        """The features of this trunk and of `other`, whose encoder is like its own.
+
+        Built-in memories go through a sequence together, which halves the calls.
+        """
+        if first is None or type(self.encoder) is not Encoder:
+            features, state = self(inputs, state, first)
+            other_features, state = other(inputs, state, first)
+            return features, other_features, state
+        names = self.name, other.name
+        encoders = self.encoder, cast(Encoder, other.encoder)
+        states = torch.stack([state[name] for name in names])
+        (features, other_features), states = Encoder.side_by_side(encoders, inputs, states, first)
+        state = state | dict(zip(names, states, strict=True))
+        return self.dense(features), other.dense(other_features), state
 
     def encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
         if not self.state_size:
