@@ -7,8 +7,10 @@ import termios
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
+from statistics import median
 from subprocess import DEVNULL, Popen
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +22,8 @@ import rlcli
 from rlcli.config.composer import Composer
 from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Trainer
+from rlcli.processes import collect_garbage_seldom
+from rlcli.store.metrics import Metrics
 
 CASES = {
     "sac-pendulum": ["algo=sac", "env=Pendulum"],
@@ -28,7 +32,10 @@ CASES = {
     "a2c-64-envs": ["algo=a2c", "env=CartPole", "preset=none", "env.num_envs=64", "steps=1000000"],
 }
 TIMED = [
-    ("run", Trainer, "run"),
+    ("run", rlcli, "train"),
+    ("loop", Trainer, "run"),
+    ("logging", Metrics, "__init__"),
+    ("logging", Metrics, "hyperparameters"),
     ("logging", Trainer, "_log"),
     ("checkpoints", Trainer, "_save"),
     ("checkpoints", Saver, "save_if_best"),
@@ -36,6 +43,7 @@ TIMED = [
 ]
 CHORES = "logging", "checkpoints", "bar"
 CHORES_TARGET = 0.05
+REPEATS = 5
 
 
 @contextmanager
@@ -55,14 +63,13 @@ def train(*overrides: Any, **options: Any) -> None:
         rlcli.train(*overrides, out=folder, **options)
 
 
-def chores(overrides: list[str]) -> dict[str, float]:
-    """The share of the training loop's time that each takes, in a whole run."""
+def chore_seconds(overrides: list[str]) -> Counter[str]:
     seconds: Counter[str] = Counter()
 
     def timed(name: str, method: Callable) -> Callable:
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
             start = time.perf_counter()
-            result = method(*arguments)
+            result = method(*arguments, **options)
             seconds[name] += time.perf_counter() - start
             return result
 
@@ -72,7 +79,15 @@ def chores(overrides: list[str]) -> dict[str, float]:
         for name, owner, method in TIMED:
             stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
         train(overrides)
-    return {name: round(seconds[name] / seconds["run"], 4) for name in CHORES}
+    return seconds
+
+
+def chores(overrides: list[str]) -> dict[str, float]:
+    """The median seconds of each, in runs that have a process of their own, as users' do."""
+    train(overrides)  # so that the cache is warm
+    with ProcessPoolExecutor(1, max_tasks_per_child=1, initializer=collect_garbage_seldom) as pool:
+        runs = list(pool.map(chore_seconds, [overrides] * REPEATS))
+    return {name: round(median(run[name] for run in runs), 4) for name in runs[0]}
 
 
 def long_run(overrides: list[str]) -> dict[str, float]:
@@ -102,19 +117,22 @@ def long_run(overrides: list[str]) -> dict[str, float]:
 
 
 def row(name: str, result: dict[str, float]) -> list[str]:
-    total = sum(result[chore] for chore in CHORES)
+    total, run = sum(result[chore] for chore in CHORES), result["run"]
     return [
         name,
-        *(f"{result[chore]:.1%}" for chore in CHORES),
-        judged(f"{total:.1%}", total < CHORES_TARGET),
+        f"{run:.2f}",
+        *(f"{result[chore] / run:.1%}" for chore in CHORES),
+        judged(f"{total / run:.1%}", total / run < CHORES_TARGET),
+        f"{total / result['loop']:.1%}",
         *(f"{result[key]:,}" for key in ("steps", "first_rate", "last_rate")),
         f"{result['megabytes']:,.0f} ({result['growth']:+.1f})",
     ]
 
 
 def render(results: Results) -> str:
-    header = "case", *CHORES, "together", "long run's steps", "steps/s at first", "at last"
-    return table([*header, "MB at last (growth)"], (row(*item) for item in results.items()))
+    overheads = "case", "run, s", *CHORES, "together", "of the loop alone"
+    long = "long run's steps", "steps/s at first", "at last", "MB at last (growth)"
+    return table([*overheads, *long], (row(*item) for item in results.items()))
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Time a sweep of 8 seeds under joblib against the same jobs one after another.
 
-    python benchmarks/sweep.py [--repeats 3] [--cache DIR] [overrides ...]
+    python benchmarks/sweep.py [--repeats 5] [--cache DIR] [overrides ...]
 
 If the cache is empty, as it is by default, a parallel sweep fills it first, and the builds are
 counted. The timed commands then find it warm. Each is timed whole, start-up included.
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -28,10 +29,11 @@ def sweep(words: list[str], cache: Path) -> tuple[float, list[float], list[Path]
         environment = os.environ | {"RLCLI_CACHE_DIR": str(cache)}
         start, began = time.perf_counter(), time.time_ns()
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        while process.poll() is None:
-            time.sleep(0.05)
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(2)  # a build takes longer, so none goes unseen
+            seconds = time.perf_counter() - start
             builds |= {(so.parent, so.stat().st_mtime_ns) for so in cache.glob("steps/*/*.so")}
-        seconds = time.perf_counter() - start
         if process.returncode:
             log.seek(0)
             sys.exit(log.read())
@@ -44,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--cache", type=Path, help="a build cache to keep")
     parser.add_argument("overrides", nargs="*")
     flags = parser.parse_args()

@@ -51,7 +51,8 @@ def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, l
 
 def test_joblib_trains_in_forks_of_one_process_that_it_started_for_the_check():
     Path("held").touch()
-    with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, "out=s") as process:
+    idle = "hydra.launcher.max_nbytes=1000000"
+    with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, idle, "out=s") as process:
         wait_for(lambda: len(processes_here("worker_process")) == 3)
         (keeper,) = psutil.Process(process.pid).children()
         forks = {each.pid for each in keeper.children()}

@@ -68,11 +68,18 @@ def test_trunks_side_by_side_give_what_each_gives_alone(memory, steps, batch, se
         weights = [weight for trunk in trunks for weight in trunk.parameters()]
         return features, torch.autograd.grad(torch.cat(features, 1).square().sum(), weights)
 
-    of_a, after_a = a(x, state, first)
-    of_b, after_both = b(x, after_a, first)
-    *features, after = a.beside(b, x, state, first)
-    torch.testing.assert_close(after, after_both)
-    torch.testing.assert_close(with_gradients(*features), with_gradients(of_a, of_b))
+    assert a.pairs_with(b)
+    together, alone = a.beside(b, x, state, first), [trunk(x, state, first)[0] for trunk in trunks]
+    torch.testing.assert_close(with_gradients(*together), with_gradients(*alone))
+
+
+@pytest.mark.parametrize("memory", ["gru", "lstm"])
+def test_a_paired_actor_and_critic_learn_as_they_would_apart(train, monkeypatch, memory):
+    settings = f"algo=ppo env=CartPole encoder={memory} steps=64 algo.rollout_steps=32"
+    settings += " algo.epochs=2 algo.optimizer=sgd algo.lr=0.1 algo.critic_lr=0.01"
+    paired = rlcli.load(train(settings)).get_weights()
+    monkeypatch.setattr(Trunk, "pairs_with", lambda *_: False)
+    torch.testing.assert_close(paired, rlcli.load(train(settings)).get_weights())
 
 
 @pytest.mark.parametrize("algo", LEARN)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -21,10 +23,13 @@ def crew():
 
 
 def test_only_workers_with_the_same_variables_share_a_keeper(crew):
-    crew.start([{"SHARE": "a"}, {"SHARE": "a"}, {"SHARE": "b"}])
-    assert [worker.call(os.getenv, "SHARE") for worker in crew.values()] == ["a", "a", "b"]
+    crew.start([{"SHARE": "a"}, {"SHARE": "b"}, {"SHARE": "a"}])
+    assert [worker.call(os.getenv, "SHARE") for worker in crew.values()] == ["a", "b", "a"]
     first, second, third = (worker.call(os.getppid) for worker in crew.values())
-    assert first == second != third
+    assert first == third != second
+    crew.start([{"SHARE": "a"}])
+    assert [worker.call(os.getppid) for worker in crew.values()] == [first]
+    assert not psutil.pid_exists(second)
 
 
 def test_each_death_is_named_and_spares_the_others(crew):
@@ -41,6 +46,27 @@ def test_each_death_is_named_and_spares_the_others(crew):
         crew[4].call(time.sleep, 600)
     assert crew[0].call(os.getpid) == survivor
     assert crew[1].call(abs, -2) == 2
+
+
+def test_a_second_ctrl_c_ends_a_call_that_python_cannot_interrupt(crew):
+    crew[0].call(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    crew[0].stop_signal = lambda: signal.SIGINT
+    with pytest.raises(RunError, match="SIGALRM"):
+        crew[0].call(time.sleep, 600)
+
+
+def test_workers_start_and_end_under_a_low_file_limit_and_with_sigchld_ignored():
+    script = """
+import os, resource, signal
+from rlcli.commands.worker import Crew
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_NOFILE, (24, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+crew = Crew()
+crew.start([{}] * 12)
+print(len({worker.call(os.getpid) for worker in crew.values()}))
+crew.close()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=300) == b"12\n"
 
 
 def test_a_worker_outlives_its_keeper_and_its_death_is_still_seen(crew):

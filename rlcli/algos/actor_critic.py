@@ -94,7 +94,8 @@ class ActorCritic(Agent):
         )
 
     def update(self, batch: Minibatch) -> Tensors:
-        policy, values, _ = self._both(batch.obs, batch.state, batch.first)
+        paired = self._both_side_by_side(batch)
+        policy, values = paired or self._both(batch.obs, batch.state, batch.first)[:2]
         advantage = batch.advantage
         if self.settings.normalize_advantage:
             advantage = standardized(advantage, batch.weight)
@@ -108,8 +109,13 @@ class ActorCritic(Agent):
             self.actor.head.loss_weight.value * policy_loss - self.entropy_weight.value * entropy
         )
         critic_loss = self.critic.head.loss_weight.value * value_loss
-        others = [] if self.shared else [self.critic_optimizer]
-        self.optimizer.minimize(actor_loss + critic_loss, *others)
+        if self.shared:
+            self.optimizer.minimize(actor_loss + critic_loss)
+        elif paired:  # one graph, and so one backward pass
+            self.optimizer.minimize(actor_loss + critic_loss, self.critic_optimizer)
+        else:
+            self.optimizer.minimize(actor_loss)
+            self.critic_optimizer.minimize(critic_loss)
         return {
             "loss/policy": policy_loss,
             "loss/value": value_loss,
@@ -134,18 +140,26 @@ class ActorCritic(Agent):
         self, obs: Observations, state: State, first: Tensor | None = None
     ) -> tuple[Distribution, Tensor, State]:
         """The policy, the critic's values (one, or one for each option) and the next state."""
-        inputs, actor, critic = self.observe(obs), self.actor, self.critic
-        if critic.trunk is None:
-            features, state = actor.trunk(inputs, state, first)
-            critic_features = features
-        else:
-            features, critic_features, state = actor.trunk.beside(
-                critic.trunk, inputs, state, first
-            )
-        policy, values = actor.head(features, mask_of(obs)), critic.head.project(critic_features)
-        if self.per_action and isinstance(actor.head, Categorical):
-            return policy, actor.head.options.arrange(values), state
-        return policy, values.squeeze(-1), state
+        inputs = self.observe(obs)
+        features, state = self.actor.trunk(inputs, state, first)
+        policy = self.actor.head(features, mask_of(obs))
+        if self.critic.trunk is not None:
+            features, state = self.critic.trunk(inputs, state, first)
+        return policy, self._values(features), state
+
+    def _both_side_by_side(self, batch: Minibatch) -> tuple[Distribution, Tensor] | None:
+        """`_both` in fewer calls, if the two have memories that can take a sequence together."""
+        trunk, other = self.actor.trunk, self.critic.trunk
+        if batch.first is None or other is None or not trunk.pairs_with(other):
+            return None
+        features, others = trunk.beside(other, self.observe(batch.obs), batch.state, batch.first)
+        return self.actor.head(features, mask_of(batch.obs)), self._values(others)
+
+    def _values(self, features: Tensor) -> Tensor:
+        values = self.critic.head.project(features)
+        if self.per_action and isinstance(self.actor.head, Categorical):
+            return self.actor.head.options.arrange(values)
+        return values.squeeze(-1)
 
     def _state_value(self, policy: Distribution, values: Tensor) -> Tensor:
         if isinstance(policy, Choices) and self.per_action:

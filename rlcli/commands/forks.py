@@ -6,6 +6,7 @@ process, and the exit status back from the keeper; if it breaks, the process is 
 
 import gc
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from multiprocessing.connection import Connection
 from rlcli import processes
 
 GONE = EOFError, ConnectionError  # what a connection raises once its other end is closed
+SECONDS_TO_GIVE_UP = 5  # on a process that has been sent SIGINT
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,11 @@ class Fork:
         """Stop the process, wait for it, and return its exit status."""
         self.pipe.close()
         self.send_signal(signal.SIGTERM)
-        self._keeper.terminate()  # which it heeds only until it forks
+        self._keeper.terminate()  # cuts its import short; once it has forked, it pays no heed
         try:
             with self._lifeline:
                 status: int = self._lifeline.recv()
-        except GONE:
+        except GONE:  # the keeper has died
             return self._keeper.wait()
         if all(lifeline.closed for lifeline in self._all_lifelines):
             self._keeper.wait()
@@ -53,6 +55,8 @@ class Fork:
 
 def start_forks(module: str, count: int, environment: Mapping[str, str]) -> list[Fork]:
     """Run `module`, which is to call `keep`, with these variables added to the environment."""
+    open_files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files + 4 * count, most), most))
     keeper, ends = processes.start_child(
         module, 2 * count, stdin=subprocess.DEVNULL, env=os.environ | dict(environment)
     )
@@ -63,21 +67,21 @@ def start_forks(module: str, count: int, environment: Mapping[str, str]) -> list
 
 
 def keep(prepare: Callable[[], object], serve: Callable[[Connection], None]) -> None:
-    """Be the keeper: `prepare` once, and then have each fork `serve` its pipe."""
+    """Be the keeper: `prepare` once, and then have each fork `serve` its pipe.
+
+    This returns in each fork once it has served, and in the keeper once they have all ended.
+    """
     ends = processes.pipes_to_parent()
     pipes, lifelines = ends[: len(ends) // 2], ends[len(ends) // 2 :]
     sys.path[:], sys.argv[:] = pipes[0].recv()
     prepare()
     gc.freeze()  # or each fork's collector would copy every page that holds an object
     processes.on_stop(signal.SIG_IGN)  # a scheduler signals every process of a job
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, it leaves no status to wait for
     children = {}
     for pipe, lifeline in zip(pipes, lifelines, strict=True):
         if not (pid := os.fork()):
-            for end in set(ends) - {pipe, lifeline}:
-                end.close()
-            os.setpgrp()  # so that an env which signals its whole group spares the other jobs
-            processes.on_stop(signal.SIG_DFL)
-            threading.Thread(target=_hold, args=[lifeline], daemon=True).start()
+            _leave_keeper(lifeline, set(ends) - {pipe, lifeline})
             serve(pipe)
             return
         pipe.close()
@@ -88,9 +92,19 @@ def keep(prepare: Callable[[], object], serve: Callable[[Connection], None]) -> 
             children.pop(pid).send(os.waitstatus_to_exitcode(status))
 
 
+def _leave_keeper(lifeline: Connection, others: set[Connection]) -> None:
+    for end in others:
+        end.close()
+    os.setpgrp()  # so that an env which signals its whole group spares the other jobs
+    processes.on_stop(signal.SIG_DFL)
+    threading.Thread(target=_hold, args=[lifeline], daemon=True).start()
+
+
 def _hold(lifeline: Connection) -> None:
     main_thread = threading.main_thread().ident or 0
     with suppress(*GONE):
         while True:
-            signal.pthread_kill(main_thread, lifeline.recv())
+            if (signum := lifeline.recv()) == signal.SIGINT:
+                signal.alarm(SECONDS_TO_GIVE_UP)  # which ends even a hang in native code
+            signal.pthread_kill(main_thread, signum)
     signal.pthread_kill(main_thread, signal.SIGTERM)

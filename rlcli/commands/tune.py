@@ -190,7 +190,7 @@ def _train_trial(job: Job, path: Path, ask: Callable[[int, float], bool]) -> dic
             last_stage = stage
             returns.clear()
 
-    lean = {"log.every": min(config.log.interval(config.steps, config.env.num_envs), stage_steps)}
+    lean = {"log.every": min(config.log.interval(config.steps, 1), stage_steps)}  # for all alike
     if config.target_return is None:
         lean["eval.every"] = 0
     lean_job = replace(job, config=dotted.updated(job.config, lean))

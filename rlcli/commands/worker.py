@@ -6,11 +6,10 @@ It serves one job after another, which spares each of them the import of torch.
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from itertools import groupby
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rlcli.commands.forks import GONE, Fork, start_forks
+from rlcli.commands.forks import GONE, SECONDS_TO_GIVE_UP, Fork, start_forks
 from rlcli.errors import Interrupted, RunError
 from rlcli.processes import ECHO_SECONDS, STOP_SIGNALS
 
@@ -18,7 +17,6 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 _ECHO_SECONDS = ECHO_SECONDS + 0.5  # or the job, which heard of the first later, would not heed it
-_SECONDS_TO_GIVE_UP = 5
 
 
 class Worker:
@@ -35,17 +33,19 @@ class Worker:
             self._environment = environment
 
     @staticmethod
-    def start(*workers: "Worker") -> None:
+    def start_all(workers: Iterable["Worker"]) -> None:
         """A call does this itself. Done earlier, torch is imported in the meantime.
 
-        Neighbours with the same variables share the import.
+        Workers with the same variables share the import.
         """
-        idle = [worker for worker in workers if not worker._process or worker._process.has_ended()]
-        for environment, group in groupby(idle, lambda worker: worker._environment):
-            alike = list(group)
-            forks = start_forks("rlcli.commands.worker_process", len(alike), environment)
-            for worker, fork in zip(alike, forks, strict=True):
+        groups: dict[frozenset[tuple[str, str]], list[Worker]] = defaultdict(list)
+        for worker in workers:
+            if worker._process is None or worker._process.has_ended():
                 worker.close()
+                groups[frozenset(worker._environment.items())].append(worker)
+        for environment, alike in groups.items():
+            forks = start_forks("rlcli.commands.worker_process", len(alike), dict(environment))
+            for worker, fork in zip(alike, forks, strict=True):
                 worker._process = fork
 
     def call(
@@ -56,7 +56,7 @@ class Worker:
         Raises UsageError or Interrupted as it does, and RunError for any other error or a crash.
         """
         try:
-            Worker.start(self)
+            Worker.start_all([self])
             process = self._process
             assert process is not None
             process.pipe.send((function, arguments, answer is not None))
@@ -95,13 +95,13 @@ class Crew(defaultdict[int, Worker]):
     def __init__(self, stop_signal: Callable[[], int] = lambda: 0) -> None:
         super().__init__(lambda: Worker(stop_signal))
 
-    def start(self, environments: Iterable[Mapping[str, str]]) -> None:
-        """Start the first slots, one for each of `environments`."""
-        workers = []
+    def start(self, environments: Sequence[Mapping[str, str]]) -> None:
+        """Have one worker for each of `environments`, and no more."""
+        for slot in self.keys() - range(len(environments)):
+            self.pop(slot).close()
         for slot, environment in enumerate(environments):
             self[slot].keep_to(environment)
-            workers.append(self[slot])
-        Worker.start(*workers)
+        Worker.start_all(self.values())
 
     def close(self) -> None:
         while self:
@@ -129,4 +129,4 @@ def wind_down(order: Callable[[int], None], is_idle: Callable[[], bool]) -> None
         except KeyboardInterrupt as stop:
             if not isinstance(stop, Interrupted) and time.monotonic() - began > _ECHO_SECONDS:
                 order(signal.SIGINT)
-                deadline = min(deadline, time.monotonic() + _SECONDS_TO_GIVE_UP)
+                deadline = min(deadline, time.monotonic() + SECONDS_TO_GIVE_UP)

@@ -65,13 +65,13 @@ class Encoder(Composite):
 
     @staticmethod
     def side_by_side(
-        encoders: Sequence["Encoder"], inputs: Inputs, states: Tensor, first: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`forward` for like encoders with memory. States and results lead with their axis."""
+        encoders: Sequence["Encoder"], inputs: Inputs, states: Sequence[Tensor], first: Tensor
+    ) -> list[Tensor]:
+        """The features of each of several encoders whose memories are alike."""
         embedded = [encoder._embed(inputs) for encoder in encoders]
         memories = [encoder.memory for encoder in encoders]
-        remembered, states = Recurrent.side_by_side(memories, embedded, states, first)
-        return torch.stack(embedded) + remembered, states
+        remembered = Recurrent.side_by_side(memories, embedded, states, first)
+        return [now + past for now, past in zip(embedded, remembered, strict=True)]
 
     def _embed(self, inputs: Inputs) -> Tensor:
         tensors = inputs.values() if isinstance(inputs, dict) else [inputs]

@@ -27,21 +27,23 @@ class Recurrent(Composite):
 
         `first`, [time, batch], marks the steps that begin an episode; None means a single step.
         """
-        return self._unroll(state, first, *self.prepare(x))
+        return self._unroll(self.prepare(x), state, first)
 
     @staticmethod
     def side_by_side(
-        layers: Sequence["Recurrent"], inputs: Sequence[Tensor], states: Tensor, first: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Like layers of one kind and size, in the calls of one. Tensors lead with their axis."""
-        prepared = (layer.prepare(x) for layer, x in zip(layers, inputs, strict=True))
-        return layers[0]._unroll(states, first, *map(torch.stack, zip(*prepared, strict=True)))
+        layers: Sequence["Recurrent"], xs: Sequence[Tensor], states: Sequence[Tensor], first: Tensor
+    ) -> Tensor:
+        """The outputs of layers of one kind and size, stacked, in the calls that one would make."""
+        prepared = (layer.prepare(x) for layer, x in zip(layers, xs, strict=True))
+        stacked = [torch.stack(alike) for alike in zip(*prepared, strict=True)]
+        return layers[0]._unroll(stacked, torch.stack([*states]), first)[0]
 
     def _unroll(
-        self, state: Tensor, first: Tensor | None, projected: Tensor, weight: Tensor, *bias: Tensor
+        self, prepared: Sequence[Tensor], state: Tensor, first: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        weights = weight.mT, *bias
-        parts = state.chunk(self.states, -1)
+        """`prepared` and `state` may have a first axis more, for several layers."""
+        projected, weight, *bias = prepared
+        weights, parts = (weight.mT, *bias), state.chunk(self.states, -1)
         if first is None:
             parts = self.cell(projected, parts, weights)
             return parts[0], torch.cat(parts, -1)
@@ -52,7 +54,7 @@ class Recurrent(Composite):
         return torch.cat(outputs, -2), torch.cat(parts, -1)
 
     def prepare(self, x: Tensor) -> tuple[Tensor, ...]:
-        """All steps' inputs projected at once, the state's weight, and any bias it has left."""
+        """All steps' inputs, projected at once; the state's weight; its bias, if not added yet."""
         raise NotImplementedError
 
     def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
@@ -60,8 +62,8 @@ class Recurrent(Composite):
         raise NotImplementedError
 
 
-def _affine(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    return bias.addmm(x, weight) if weight.dim() == 2 else bias.baddbmm(x, weight)
+def _add_product(base: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return base.addmm(x, weight) if weight.dim() == 2 else base.baddbmm(x, weight)
 
 
 class GRU(Recurrent):
@@ -73,7 +75,7 @@ class GRU(Recurrent):
     def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
         (output,), (weight, bias) = parts, weights
         reset_x, keep_x, new_x = projected.chunk(3, -1)
-        reset_h, keep_h, new_h = _affine(bias, output, weight).chunk(3, -1)
+        reset_h, keep_h, new_h = _add_product(bias, output, weight).chunk(3, -1)
         candidate = new_x.addcmul((reset_x + reset_h).sigmoid(), new_h).tanh()
         return (candidate.lerp(output, (keep_x + keep_h).sigmoid()),)
 
@@ -93,7 +95,7 @@ class LSTM(Recurrent):
 
     def cell(self, projected: Tensor, parts: Parts, weights: Sequence[Tensor]) -> Parts:
         (output, memory), (weight,) = parts, weights
-        gates = _affine(projected, output, weight).mul_(self.slopes).sigmoid_()
+        gates = _add_product(projected, output, weight).mul_(self.slopes).sigmoid_()
         write, keep, candidate, read = gates.chunk(4, -1)
         memory = (keep * memory).sub_(write).addcmul_(write, candidate, value=2)
         return read * memory.tanh(), memory

@@ -40,23 +40,23 @@ class Trunk(Composite):
         features, state = self.encode(inputs, state, first)
         return self.dense(features), state
 
-    def beside(
-        self, other: "Trunk", inputs: Inputs, state: State, first: Tensor | None
-    ) -> tuple[Tensor, Tensor, State]:
-        """The features of this trunk and of `other`, whose encoder is like its own.
+    def pairs_with(self, other: "Trunk") -> bool:
+        """Whether both have the built-in encoder, with memories of one kind and size."""
+        ours, theirs = self.encoder, other.encoder
+        return (
+            type(ours) is type(theirs) is Encoder
+            and self.state_size == other.state_size > 0
+            and type(ours.memory) is type(theirs.memory)
+        )
 
-        Built-in memories go through a sequence together, which halves the calls.
-        """
-        if first is None or type(self.encoder) is not Encoder:
-            features, state = self(inputs, state, first)
-            other_features, state = other(inputs, state, first)
-            return features, other_features, state
-        names = self.name, other.name
-        encoders = self.encoder, cast(Encoder, other.encoder)
-        states = torch.stack([state[name] for name in names])
-        (features, other_features), states = Encoder.side_by_side(encoders, inputs, states, first)
-        state = state | dict(zip(names, states, strict=True))
-        return self.dense(features), other.dense(other_features), state
+    def beside(
+        self, other: "Trunk", inputs: Inputs, state: State, first: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The features of this trunk and of one that it pairs with, over sequences."""
+        encoders = cast(list[Encoder], [self.encoder, other.encoder])
+        states = [state[self.name], state[other.name]]
+        ours, theirs = Encoder.side_by_side(encoders, inputs, states, first)
+        return self.dense(ours), other.dense(theirs)
 
     def encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
         if not self.state_size:

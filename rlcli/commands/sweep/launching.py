@@ -21,7 +21,6 @@ from rlcli.config.hydra_setup import launch
 from rlcli.config.launcher import Launcher
 from rlcli.console import say
 from rlcli.errors import RunError
-from rlcli.settings import TARGET
 from rlcli.store.sweep import StoredSweep, SweepFolder
 
 
@@ -105,9 +104,8 @@ def _launch(launcher: Launcher, task: Task, numbers: list[int], slots: int) -> N
 
         # Each job has a worker's process already, so threads will do where Hydra's plugin starts
         # processes. Left to itself, joblib would bundle jobs if the first ones were quick.
-        options = settings | {"backend": "threading", "n_jobs": slots, "batch_size": 1}
-        del options[TARGET]
-        Parallel(**options)(map(delayed(task), numbers))
+        options = {key: settings[key] for key in ("verbose", "timeout")}
+        Parallel(slots, backend="threading", batch_size=1, **options)(map(delayed(task), numbers))
     else:
         if launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
             # Hydra would fill in a size, which Ray refuses when it joins a cluster.
