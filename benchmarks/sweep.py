@@ -21,8 +21,10 @@ SWEEP = ["train", "-m", "algo=sac", "env=Pendulum", "seed=range(8)"]
 PARALLEL = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 
-def sweep(words: list[str], cache: Path) -> tuple[float, list[float], list[Path]]:
-    """The seconds taken, each job's return, and a cache entry for each time that one was built."""
+def sweep(
+    words: list[str], cache: Path, look_every: float | None = None
+) -> tuple[float, list[float], list[Path]]:
+    """The seconds taken, each job's return, and a cache entry for each build that was seen."""
     builds: set[tuple[Path, int]] = set()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         command = [sys.executable, "-m", "rlcli", *SWEEP, *words, f"out={folder}"]
@@ -31,7 +33,7 @@ def sweep(words: list[str], cache: Path) -> tuple[float, list[float], list[Path]
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(2)  # a build takes longer, so none goes unseen
+                process.wait(look_every)
             seconds = time.perf_counter() - start
             builds |= {(so.parent, so.stat().st_mtime_ns) for so in cache.glob("steps/*/*.so")}
         if process.returncode:
@@ -53,7 +55,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty:
         cache = (flags.cache or Path(empty)).resolve()
         if not any(cache.glob("steps/*/*.so")):
-            _, returns, builds = sweep([*PARALLEL, *flags.overrides], cache)
+            _, returns, builds = sweep([*PARALLEL, *flags.overrides], cache, look_every=1)
             print(
                 f"Cold: {len(returns)} jobs made {len(builds)} builds of {len(set(builds))} steps."
             )
