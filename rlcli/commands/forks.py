@@ -74,8 +74,10 @@ def keep(prepare: Callable[[], object], serve: Callable[[Connection], None]) -> 
     ends = processes.pipes_to_parent()
     pipes, lifelines = ends[: len(ends) // 2], ends[len(ends) // 2 :]
     sys.path[:], sys.argv[:] = pipes[0].recv()
+    gc.disable()  # imports leave hardly any garbage
     prepare()
     gc.freeze()  # or each fork's collector would copy every page that holds an object
+    gc.enable()
     processes.on_stop(signal.SIG_IGN)  # a scheduler signals every process of a job
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, it leaves no status to wait for
     children = {}
