@@ -190,7 +190,8 @@ def _train_trial(job: Job, path: Path, ask: Callable[[int, float], bool]) -> dic
             last_stage = stage
             returns.clear()
 
-    lean = {"log.every": min(config.log.interval(config.steps, 1), stage_steps)}  # for all alike
+    # Trials are compared at the same steps, even if they differ in their number of envs.
+    lean = {"log.every": min(config.log.interval(config.steps, num_envs=1), stage_steps)}
     if config.target_return is None:
         lean["eval.every"] = 0
     lean_job = replace(job, config=dotted.updated(job.config, lean))

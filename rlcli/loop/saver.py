@@ -86,9 +86,8 @@ class Saver:
 
     def save_if_best(self, eval_return: float) -> None:
         if eval_return > self._best_return:
-            self._shelf.add(
-                BEST, {"policy": self._policy(self._agent.split_state()[0], eval_return)}
-            )
+            weights, _ = self._agent.split_state()
+            self._shelf.add(BEST, {"policy": self._policy(weights, eval_return)})
             self._best_return = eval_return
 
     def _policy(self, weights: Tensors, eval_return: float | None) -> dict[str, Any]:
