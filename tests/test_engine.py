@@ -160,7 +160,8 @@ def test_without_a_working_compiler_the_run_is_the_eager_one(
 def test_a_cache_that_cannot_be_written_costs_only_speed(train, capsys, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("RLCLI_CACHE_DIR", "file/cache")
-    wide = f"{SMALL_SAC} algo.hidden=[512,512] threads=1"  # which has eager kernels of its own
+    # Large enough to have eager kernels of its own.
+    wide = f"{SMALL_SAC} algo.hidden=[512,512] algo.batch_size=16 threads=1"
     run = train_aloud(wide, "compile=true")
     assert run.result["backend"] == "eager"
     assert "Running eagerly" in capsys.readouterr().err

@@ -59,7 +59,7 @@ def test_joblib_trains_in_forks_of_one_process_that_it_started_for_the_check():
         assert not Path("s").exists()
         Path("held").unlink()
         assert process.wait() == 0
-    assert {note["pid"] for note in notes()} <= forks
+    assert [note["pid"] in forks for note in notes()] == [True, True]
     assert "seed=0,1" in Path("s/0/origin.json").read_text()
 
 
