@@ -66,7 +66,6 @@ class OffPolicyLearner(Learner):
         self.planned_updates = int(
             max(0, self.budget - settings.warmup_steps) * settings.updates_per_step
         )
-        self._warming_up = agent.warming_up  # a module's attributes are slow to look up
         self._owed = 0.0  # updates, a fraction of one included
         self._refilled_at = 0
         self._segments: list[Segment] = []
@@ -105,7 +104,7 @@ class OffPolicyLearner(Learner):
 
     def learn(self, stop: StopRequest) -> None:
         steps = self.collector.steps
-        self._warming_up.set(steps < self.agent.settings.warmup_steps)
+        self.agent.warming_up.set(steps < self.agent.settings.warmup_steps)
         self.agent.advance(steps, self.budget)
         while self._owed > 1 - 1e-6 and not stop.signum:
             self._owed -= 1

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-Arrays = dict[str, np.ndarray]
-
 
 class UnstorableError(TypeError):
     """The data holds an object that only a pickle could store."""
@@ -20,7 +18,7 @@ class UnstorableError(TypeError):
 
 def dumps(tree: Any) -> tuple[bytes, bytes]:
     """Return the JSON and the safetensors."""
-    arrays: Arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     skeleton = _encode(tree, "", arrays)
     return json.dumps(skeleton).encode(), safetensors.numpy.save(arrays)
 
@@ -30,7 +28,7 @@ def loads(skeleton: bytes, tensors: bytes) -> Any:
     return json.loads(skeleton, object_hook=lambda node: _decode(node, arrays))
 
 
-def _encode(node: Any, path: str, arrays: Arrays) -> Any:
+def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     torch = sys.modules.get("torch")  # there can be no tensors unless it is loaded already
     match node:
         case np.ndarray():
@@ -56,7 +54,7 @@ def _encode(node: Any, path: str, arrays: Arrays) -> Any:
     raise UnstorableError(f"{path} is a {type(node).__name__}")
 
 
-def _set_aside(array: Any, path: str, arrays: Arrays) -> str:
+def _set_aside(array: Any, path: str, arrays: dict[str, np.ndarray]) -> str:
     if array.dtype.kind not in "biuf":
         raise UnstorableError(f"{path} is an array of {array.dtype}")
     name = path.lstrip("/")
@@ -65,7 +63,7 @@ def _set_aside(array: Any, path: str, arrays: Arrays) -> str:
     return name
 
 
-def _decode(node: dict[str, Any], arrays: Arrays) -> Any:
+def _decode(node: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
     match node:
         case {"$array": name}:
             return arrays[name]

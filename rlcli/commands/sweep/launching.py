@@ -44,9 +44,6 @@ def run_sweep(
     """Launch the jobs with these `numbers`, and return once all have ended. Hold the lock first."""
     launcher, launch_id = Launcher(sweep.launcher), uuid.uuid4().hex
     shares = _shares(launcher, needs, len(numbers)) if launcher.is_here else None
-    slots = shares.slots if shares else len(numbers)
-    # submitit's local executor starts all that it is given.
-    batch = slots if launcher.kind == "local" else len(numbers)
     task = Task(
         folder.path.absolute(),
         launch_id,
@@ -61,15 +58,11 @@ def run_sweep(
     else:
         crew.close()  # it has checked the jobs, and others will run them
 
-    def launch_all() -> None:
-        for start in range(0, len(numbers), batch):
-            if not folder.stop_signal(launch_id):
-                _launch(launcher, task, numbers[start : start + batch], slots)
-
     pace = f"{shares.slots} at a time" if shares else f"through {launcher.kind}"
     say(f"Running {counted(len(numbers), 'job')}, {pace}, in {folder.path}")
     folder.give_order(launch_id)
-    watch, launching = Watch(folder, sweep, numbers), _Launching(launch_all)
+    watch = Watch(folder, sweep, numbers)
+    launching = _Launching(partial(_launch, launcher, task, numbers))
     resume = f"rlcli resume {shlex.quote(str(folder.path))}"
     try:
         launching.start()
@@ -94,8 +87,8 @@ def run_sweep(
         ) from launching.error
 
 
-def _launch(launcher: Launcher, task: Task, numbers: list[int], slots: int) -> None:
-    settings = launcher.settings
+def _launch(launcher: Launcher, task: Task, numbers: list[int]) -> None:
+    settings, slots = launcher.settings, task.shares.slots if task.shares else len(numbers)
     if launcher.kind == "basic":
         for number in numbers:
             task(number)
@@ -110,7 +103,10 @@ def _launch(launcher: Launcher, task: Task, numbers: list[int], slots: int) -> N
         if launcher.kind == "ray" and not settings["ray"]["init"].get("object_store_memory"):
             # Hydra would fill in a size, which Ray refuses when it joins a cluster.
             settings = dotted.updated(settings, {"ray.init.object_store_memory": None})
-        launch(settings, task.path, numbers, task)
+        # In batches, since submitit's local executor starts all that it is given.
+        for start in range(0, len(numbers), slots):
+            if not task.stop_signal():
+                launch(settings, task.path, numbers[start : start + slots], task)
 
 
 class _Launching(threading.Thread):

@@ -36,7 +36,7 @@ class Task:
         sys.path += [path for path in self.import_paths if path not in sys.path]
         sys.argv[:] = self.command
         for _ in range(_RESTARTS):
-            if self._stop_signal():
+            if self.stop_signal():
                 break
             with suppress(Interrupted):  # preempted: a scheduler's SIGTERM reaches every process
                 self._run(number)
@@ -50,10 +50,10 @@ class Task:
         changes = sweep.changes | {"trust": self.trusted}
         with folder.slot() if self.shares else nullcontext(0) as slot:
             worker = crew[slot]
-            worker.stop_signal = self._stop_signal
+            worker.stop_signal = self.stop_signal
             if self.shares:
                 worker.keep_to(self.shares.environment(slot, job.config["device"]))
             attempt(partial(worker.call, finish, job, path, label, changes), path)
 
-    def _stop_signal(self) -> int:
+    def stop_signal(self) -> int:
         return SweepFolder(self.path).stop_signal(self.launch_id)
