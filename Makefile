@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/wide.py
+	$(BIN)/python benchmarks/wide.py --repeats 5
 	$(BIN)/python benchmarks/inference.py
 	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
