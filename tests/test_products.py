@@ -66,7 +66,7 @@ def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads)
     for result in results:
         result.zero_()
     (entry,) = native.build_missing([tape], threads)
-    native.load(entry)(inputs)
+    native.load(entry, inputs)()
     expected = [left.double() @ right.double() for left, right in operands]
     torch.testing.assert_close([x.double() for x in results], expected, rtol=1e-4, atol=2e-4)
     assert (b"omp_get_thread_num" in entry.library().read_bytes()) == (threads > 1)

@@ -1,6 +1,5 @@
 """Makes a run's steps, and swaps in compiled functions or CUDA graphs where that is safe."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -84,7 +83,7 @@ class Backend:
         tapes, inputs = zip(*self._record(), strict=True)
         entries = native.build_missing(tapes, torch.get_num_threads())
         for step, entry, tensors in zip(self.steps, entries, inputs, strict=True):
-            step.accelerate(StandIn(partial(native.load(entry), tensors), discard=entry.discard))
+            step.accelerate(StandIn(native.load(entry, tensors), discard=entry.discard))
 
     def _capture(self) -> None:
         """Each step gets a graph of fused kernels, and one of the eager kernels to fall back on."""

@@ -1,13 +1,16 @@
-"""How the compiler is to write the products of `products.py`. Only a build imports this."""
+"""How the compiler is to write products and parallel loops. Only a build imports this."""
 
 import math
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.codegen.cpp import KernelGroup
 from torch._inductor.mkldnn_ir import LinearUnary
 
 import rlcli.engine.products  # noqa: F401  # defines the operator
+from rlcli.engine import thread_switch
 
 _MIN_MULTIPLIES_OF_A_THREAD = 1 << 18
 
@@ -31,14 +34,17 @@ class _Microkernel(ir.ExternKernelOut):
         wrapper.header.writeline(_DECLARATION)
         for number in range(math.prod(batch)):
             left, right, result = (_address(operand, number) for operand in operands)
-            if band < rows:
-                wrapper.writeline(f"#pragma omp parallel for num_threads({threads})")
-            wrapper.writeline(
+            loop = (
                 f"for (int64_t row = 0; row < {rows}; row += {band}) {_MICROKERNEL}("
                 f"row + {band} < {rows} ? {band} : {rows} - row, {columns}, {inner}, "  # the sizes
                 f"{inner}, {columns}, {columns}, false, "  # the row strides; overwrite the result
                 f"{left} + row * {inner}, {right}, {result} + row * {columns}, false);"
             )
+            if band < rows:
+                wrapper.header.splice(thread_switch.DEFINITION)
+                pragma = f"#pragma omp parallel for num_threads({threads})"
+                loop = thread_switch.around(f"{pragma}\n{loop}")
+            wrapper.writeline(loop)
 
 
 def _address(matrices: Any, number: int) -> str:
@@ -69,6 +75,8 @@ def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
 
 
 def register() -> None:
+    write = KernelGroup.codegen_group
+    patch.object(KernelGroup, write.__name__, lambda *x: thread_switch.within(write(*x))).start()
     lowering.lowerings[torch.ops.rlcli.microkernel_product.default] = _lower_microkernel_product
     if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product

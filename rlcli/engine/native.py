@@ -11,16 +11,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from rlcli.console import say
-from rlcli.engine import internals
+from rlcli.engine import internals, thread_switch
 from rlcli.engine.cache import Entry, cache_folder
+from rlcli.engine.governor import Governor
 from rlcli.engine.tape import Tape
 
-_RECIPE = "internals.py", "lowerings.py", "products.py"  # how a tape becomes machine code
+# How a tape becomes machine code.
+_RECIPE = "internals.py", "lowerings.py", "products.py", "thread_switch.py"
 
 
 class BuildError(Exception):
@@ -55,14 +58,16 @@ def build_missing(tapes: Sequence[Tape], threads: int) -> list[Entry]:
     return entries
 
 
-def load(entry: Entry) -> Callable[[list[torch.Tensor]], object]:
+def load(entry: Entry, tensors: list[torch.Tensor]) -> Callable[[], object]:
     library = entry.library()
     if library is None:
         raise BuildError(f"the build in {entry.folder} has gone")
     try:
-        return internals.load_library(library)
+        launch = partial(internals.load_library(library), tensors)
     except RuntimeError as error:  # as where the cache is on a disk that forbids executables
         raise BuildError(f"the build cannot be loaded: {error}") from error
+    use_threads = thread_switch.of(library)
+    return Governor(launch, use_threads) if use_threads else launch
 
 
 def _run_builder(tapes: dict[Entry, Tape], threads: int) -> None:

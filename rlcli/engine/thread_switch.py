@@ -1,0 +1,42 @@
+"""Gives a build's C++ a switch that runs its parallel loops on one thread, to the same bits."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+_NAME = "rlcli_uses_threads"
+# Being weak, it can be defined in both of a library's files.
+DEFINITION = f"""#ifndef RLCLI_THREAD_SWITCH
+#define RLCLI_THREAD_SWITCH
+__attribute__((weak)) bool {_NAME} = true;
+#endif
+"""
+_PARALLEL_BLOCK = re.compile(r"^( *)#pragma omp parallel.*\n\1\{\n(.*\n)*?\1\}\n", re.MULTILINE)
+_SUM_ACROSS_THREADS = re.compile(r"\[tid\]|atomic_add")
+
+
+def around(parallel: str) -> str:
+    """The block and a serial copy of it. OpenMP's `if` clause would leave one thread slower."""
+    serial = re.sub(r"#pragma omp .*", "", parallel)
+    if _SUM_ACROSS_THREADS.search(parallel):  # its rounding would depend on the threads
+        return serial
+    return f"if ({_NAME}) {{\n{parallel}\n}} else {{\n{serial}\n}}\n"
+
+
+def within(kernel: str) -> str:
+    """One of the compiler's functions, with the switch around each of its parallel blocks."""
+    switched, blocks = _PARALLEL_BLOCK.subn(lambda block: around(block[0]), kernel)
+    if not blocks:
+        return kernel
+    # Left to itself, gcc would stop inlining the transposes, since each now has two callers.
+    return DEFINITION + switched.replace('extern "C"', 'extern "C" [[gnu::flatten]]')
+
+
+def of(library: Path) -> Callable[[bool], None] | None:
+    """What sets the switch of a loaded library, if it has any parallel loop."""
+    loaded = ctypes.CDLL(str(library))
+    if not hasattr(loaded, _NAME):
+        return None
+    return partial(setattr, ctypes.c_bool.in_dll(loaded, _NAME), "value")
