@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, Pipe
 from types import FrameType
 from typing import Any
@@ -32,28 +32,24 @@ def handling(signals: Iterable[int], handler: Handler) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
-def start_child(
-    module: str, pipes: int = 1, **options: Any
-) -> tuple[subprocess.Popen[bytes], list[Connection]]:
+def start_child(module: str, **options: Any) -> tuple[subprocess.Popen[bytes], Connection]:
     """Run `module` in a process group of its own, so that a terminal's signals pass it by.
 
     It is a fresh interpreter rather than a `multiprocessing` child: that would import the user's
     main script again, and cannot be started from the daemon processes that launchers run jobs in.
     """
-    pairs = [Pipe() for _ in range(pipes)]
-    with ExitStack() as stack:
-        theirs = [stack.enter_context(end).fileno() for _, end in pairs]
-        command = [sys.executable, "-P", "-m", module, *map(str, theirs)]
-        process = subprocess.Popen(command, pass_fds=theirs, process_group=0, **options)
-    return process, [ours for ours, _ in pairs]
+    ours, theirs = Pipe()
+    with theirs:
+        command = [sys.executable, "-P", "-m", module, str(theirs.fileno())]
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], process_group=0, **options)
+    return process, ours
 
 
-def pipes_to_parent() -> list[Connection]:
-    """The other ends of what `start_child` returned."""
-    descriptors = [*map(int, sys.argv[1:])]
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    return [*map(Connection, descriptors)]
+def pipe_to_parent() -> Connection:
+    """The other end of what `start_child` returned."""
+    descriptor = int(sys.argv[1])
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor)
 
 
 def collect_garbage_seldom() -> None:

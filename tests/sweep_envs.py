@@ -49,7 +49,7 @@ class Paying(gym.Env):
             raise RuntimeError("the arm fell off")
         if self.fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
-        note = {"pid": os.getpid(), "cores": os.environ.get("OMP_NUM_THREADS")}
+        note = {"pid": os.getpid(), "parent": os.getppid(), "cores": os.getenv("OMP_NUM_THREADS")}
         Path("notes").mkdir(exist_ok=True)
         draft = Path(f".note-{os.getpid()}")
         draft.write_text(json.dumps(note))

@@ -53,13 +53,12 @@ def test_joblib_trains_in_forks_of_one_process_that_it_started_for_the_check():
     Path("held").touch()
     idle = "hydra.launcher.max_nbytes=1000000"
     with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, idle, "out=s") as process:
-        wait_for(lambda: len(processes_here("worker_process")) == 3)
+        wait_for(lambda: len(processes_here("worker_process")) == 2)
         (keeper,) = psutil.Process(process.pid).children()
-        forks = {each.pid for each in keeper.children()}
         assert not Path("s").exists()
         Path("held").unlink()
         assert process.wait() == 0
-    assert [note["pid"] in forks for note in notes()] == [True, True]
+    assert [note["parent"] for note in notes()] == [keeper.pid] * 2
     assert "seed=0,1" in Path("s/0/origin.json").read_text()
 
 

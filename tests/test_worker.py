@@ -9,7 +9,11 @@ from contextlib import closing
 
 import psutil
 import pytest
+import threadpoolctl
 
+from rlcli import machine
+from rlcli.cli.main import main
+from rlcli.commands.forks import keeper
 from rlcli.commands.worker import Crew
 from rlcli.errors import Interrupted, RunError
 
@@ -22,18 +26,43 @@ def crew():
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-def test_only_workers_with_the_same_variables_share_a_keeper(crew):
-    crew.start([{"SHARE": "a"}, {"SHARE": "b"}, {"SHARE": "a"}])
-    assert [worker.call(os.getenv, "SHARE") for worker in crew.values()] == ["a", "b", "a"]
-    first, second, third = (worker.call(os.getppid) for worker in crew.values())
-    assert first == third != second
-    crew.start([{"SHARE": "a"}])
-    assert [worker.call(os.getppid) for worker in crew.values()] == [first]
-    assert not psutil.pid_exists(second)
+def test_workers_share_a_keeper_whenever_they_start_and_have_their_own_variables(crew, monkeypatch):
+    keeper.start()
+    monkeypatch.setattr(sys, "argv", ["as it is now"])
+    for slot, share in enumerate("ab"):
+        crew[slot].keep_to({"SHARE": share})
+    assert [crew[slot].call(os.getenv, "SHARE") for slot in range(3)] == ["a", "b", None]
+    assert crew[2].call(eval, "__import__('sys').argv") == ["as it is now"]
+    (parent,) = {worker.call(os.getppid) for worker in crew.values()}
+    with pytest.raises(RunError):
+        crew[0].call(os._exit, 3)
+    assert crew[0].call(os.getppid) == parent
+
+
+def blas_threads(worker):
+    pools = worker.call(threadpoolctl.threadpool_info)
+    return {pool["num_threads"] for pool in pools if pool["internal_api"] == "openblas"}
+
+
+@pytest.mark.skipif(machine.cores() < 2, reason="needs two cores to share out")
+def test_numpy_keeps_to_a_workers_share_or_to_its_own_variable(crew, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    for share in 1, 2:
+        crew[share].keep_to({"OMP_NUM_THREADS": str(share)})
+        assert blas_threads(crew[share]) == {share}
+    assert blas_threads(crew[0]) == {machine.cores()}
+    assert crew[0].call(os.getenv, "OMP_NUM_THREADS") == os.getenv("OMP_NUM_THREADS")
+    crew.close()
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    assert blas_threads(crew[0]) == {1}
+
+
+def test_a_worker_holds_no_connection_of_another(crew):
+    counts = [psutil.Process(crew[slot].call(os.getpid)).num_fds() for slot in range(3)]
+    assert len(set(counts)) == 1
 
 
 def test_each_death_is_named_and_spares_the_others(crew):
-    crew.start([{}] * 5)
     survivor = crew[0].call(os.getpid)
     with pytest.raises(RunError, match="ended with status 3"):
         crew[1].call(os._exit, 3)
@@ -62,8 +91,7 @@ from rlcli.commands.worker import Crew
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_NOFILE, (24, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 crew = Crew()
-crew.start([{}] * 12)
-print(len({worker.call(os.getpid) for worker in crew.values()}))
+print(len({crew[slot].call(os.getpid) for slot in range(12)}))
 crew.close()
 """
     assert subprocess.check_output([sys.executable, "-c", script], timeout=300) == b"12\n"
@@ -76,6 +104,17 @@ def test_a_worker_outlives_its_keeper_and_its_death_is_still_seen(crew):
         crew[0].call(os._exit, 3)
 
 
-def test_workers_that_are_closed_as_they_start_are_never_forked(crew):
-    crew.start([{}] * 2)
-    assert [worker.close() for worker in crew.values()] == [-signal.SIGTERM] * 2
+def test_a_keeper_that_has_died_is_replaced(crew):
+    first = psutil.Process(crew[0].call(os.getppid))
+    first.kill()
+    while first.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.01)
+    assert crew[1].call(os.getppid) != first.pid
+
+
+def test_a_worker_that_is_ended_as_its_keeper_starts_is_never_forked(crew):
+    assert keeper.fork({}).end() == -signal.SIGTERM
+
+
+def test_a_refused_sweep_leaves_no_process(crew):
+    assert main(["train", "-m", "algo=sac", "env=Pendulum", "sead=1,2"]) == 2

@@ -8,6 +8,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from types import FrameType
 
@@ -48,7 +49,8 @@ def _dispatch(argv: Sequence[str]) -> int:
 
         print(f"rlcli {version('rlcli')}")
     elif command in COMMANDS:
-        return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
+        with _head_start(command, rest):
+            return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
     elif command in ("-sc", "--shell-completion"):  # the shell calls back without the command
         return _dispatch(["train", *argv])
     elif "=" in command:
@@ -58,6 +60,16 @@ def _dispatch(argv: Sequence[str]) -> int:
             f"{command} is not a command.{suggestion(command, COMMANDS)} See rlcli --help."
         )
     return 0
+
+
+def _head_start(command: str, words: Sequence[str]) -> AbstractContextManager[object]:
+    """Where workers will train, have torch imported for them while this process imports Hydra."""
+    if command != "tune" and {"-m", "--multirun"}.isdisjoint(words):
+        return nullcontext()
+    from rlcli.commands.forks import keeper
+
+    keeper.start()
+    return closing(keeper)
 
 
 def _interrupt(signum: int, frame: FrameType | None) -> None:

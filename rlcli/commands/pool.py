@@ -14,7 +14,8 @@ class Pool:
     def __init__(self, shares: Shares, device: object) -> None:
         self._signum = 0
         self._crew = Crew(lambda: self._signum)
-        self._crew.start(shares.environments(device))
+        for slot in range(shares.slots):
+            self._crew[slot].keep_to(shares.environment(slot, device))
 
     def repeat(self, step: Callable[[Call], bool]) -> None:
         """Call `step` for each worker until it returns False. On a signal, save and raise."""

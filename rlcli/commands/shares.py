@@ -31,9 +31,6 @@ class Shares:
         names = visible.split(",") if visible else [str(n) for n in range(needs.cards)]
         return cls(slots, max(1, cores // slots), tuple(names[: needs.cards]))
 
-    def environments(self, device: object = "auto") -> list[dict[str, str]]:
-        return [self.environment(slot, device) for slot in range(self.slots)]
-
     def environment(self, slot: int, device: object) -> dict[str, str]:
         """The variables that keep a job with this `device` setting to its share."""
         variables = {"OMP_NUM_THREADS": str(self.cores)}

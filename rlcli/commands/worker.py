@@ -1,15 +1,15 @@
 """A process to train in, so that a job which crashes or is killed takes nothing else with it.
 
-It serves one job after another, which spares each of them the import of torch.
+It serves one job after another, so that only the first pays for warming it up.
 """
 
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlcli.commands.forks import GONE, SECONDS_TO_GIVE_UP, Fork, start_forks
+from rlcli.commands.forks import GONE, SECONDS_TO_GIVE_UP, Fork, keeper
 from rlcli.errors import Interrupted, RunError
 from rlcli.processes import ECHO_SECONDS, STOP_SIGNALS
 
@@ -32,22 +32,6 @@ class Worker:
             self.close()
             self._environment = environment
 
-    @staticmethod
-    def start_all(workers: Iterable["Worker"]) -> None:
-        """A call does this itself. Done earlier, torch is imported in the meantime.
-
-        Workers with the same variables share the import.
-        """
-        groups: dict[frozenset[tuple[str, str]], list[Worker]] = defaultdict(list)
-        for worker in workers:
-            if worker._process is None or worker._process.has_ended():
-                worker.close()
-                groups[frozenset(worker._environment.items())].append(worker)
-        for environment, alike in groups.items():
-            forks = start_forks("rlcli.commands.worker_process", len(alike), dict(environment))
-            for worker, fork in zip(alike, forks, strict=True):
-                worker._process = fork
-
     def call(
         self, function: Callable[..., T], *arguments: Any, answer: Callable[..., Any] | None = None
     ) -> T:
@@ -56,9 +40,10 @@ class Worker:
         Raises UsageError or Interrupted as it does, and RunError for any other error or a crash.
         """
         try:
-            Worker.start_all([self])
+            if self._process is None or self._process.has_ended():
+                self.close()
+                self._process = keeper.fork(self._environment)
             process = self._process
-            assert process is not None
             process.pipe.send((function, arguments, answer is not None))
             while True:
                 kind, content = self._receive(process)
@@ -95,17 +80,10 @@ class Crew(defaultdict[int, Worker]):
     def __init__(self, stop_signal: Callable[[], int] = lambda: 0) -> None:
         super().__init__(lambda: Worker(stop_signal))
 
-    def start(self, environments: Sequence[Mapping[str, str]]) -> None:
-        """Have one worker for each of `environments`, and no more."""
-        for slot in self.keys() - range(len(environments)):
-            self.pop(slot).close()
-        for slot, environment in enumerate(environments):
-            self[slot].keep_to(environment)
-        Worker.start_all(self.values())
-
     def close(self) -> None:
         while self:
             self.popitem()[1].close()
+        keeper.close()
 
 
 def _death(status: int) -> BaseException:

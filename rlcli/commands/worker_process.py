@@ -1,5 +1,6 @@
 """The process behind a `Worker`. It makes the calls that come down its pipe, one by one."""
 
+import gc
 import importlib
 import os
 import signal
@@ -11,8 +12,11 @@ from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
-from rlcli import processes
-from rlcli.commands.forks import GONE, keep
+from threadpoolctl import LibController, ThreadpoolController
+
+from rlcli import machine, processes
+from rlcli.commands.forks import GONE
+from rlcli.commands.keeper import keep
 from rlcli.errors import Interrupted, RunError, UsageError
 
 
@@ -51,12 +55,36 @@ def _interrupt(signum: int, frame: FrameType | None) -> None:
     raise Interrupted(signum)
 
 
+def _import_for_forks() -> list[LibController]:
+    """Return the thread pools of native libraries. They have one thread, since forks take none."""
+    gc.disable()  # imports leave hardly any garbage
+    given = os.environ.get("OMP_NUM_THREADS")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    importlib.import_module("rlcli.commands.resume")
+    if given is None:
+        del os.environ["OMP_NUM_THREADS"]
+    else:
+        os.environ["OMP_NUM_THREADS"] = given
+    gc.freeze()  # or each fork's collector would copy every page that holds an object
+    gc.enable()
+    return list(ThreadpoolController().lib_controllers)
+
+
+def _take_share(pools: list[LibController]) -> None:
+    for pool in pools:
+        if f"{pool.internal_api.upper()}_NUM_THREADS" not in os.environ:  # as OPENBLAS_NUM_THREADS
+            pool.set_num_threads(machine.cores())
+
+
 def main() -> None:
     processes.on_stop(signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning is for submitit to act on
     processes.collect_garbage_seldom()
+    requests, pools = processes.pipe_to_parent(), _import_for_forks()
     with suppress(*GONE):
-        keep(partial(importlib.import_module, "rlcli.commands.resume"), _serve)
+        pipe = keep(requests)
+        _take_share(pools)
+        _serve(pipe)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def main() -> None:
     # Signals sent to the whole job are for the trainer, which needs its envs in order to save.
     # SIG_IGN would be handed down to the programs that an env starts.
     processes.on_stop(lambda *_: None)
-    (pipe,) = processes.pipes_to_parent()
+    pipe = processes.pipe_to_parent()
     os.register_at_fork(after_in_child=lambda: _detach(pipe))
     threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
     try:

@@ -29,7 +29,7 @@ _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain f
 class _Worker:
     def __init__(self, rows: slice) -> None:
         self.rows = rows
-        self.process, (self.pipe,) = start_child("rlcli.envs.worker")
+        self.process, self.pipe = start_child("rlcli.envs.worker")
 
     def send(self, message: Any) -> None:
         with suppress(OSError):  # a dead worker shows in `receive`, after any last words

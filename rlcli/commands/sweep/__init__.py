@@ -8,7 +8,7 @@ from typing import Any
 from rlcli import machine
 from rlcli.commands.jobs import check_all
 from rlcli.commands.shares import Needs
-from rlcli.commands.sweep.launching import run_sweep, start_crew
+from rlcli.commands.sweep.launching import get_ready, run_sweep
 from rlcli.commands.sweep.stored import job_of, load, pending, store
 from rlcli.commands.sweep.task import crew
 from rlcli.commands.text import counted
@@ -29,7 +29,7 @@ def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
     grid = expand(composer, overrides)
     launcher = grid.launcher
     with closing(crew):
-        start_crew(launcher, Needs(), len(grid.jobs))  # most jobs turn out to need no more
+        get_ready(launcher)
         say(f"Checking {counted(len(grid.jobs), 'job')}.")
         jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]
         name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
@@ -58,7 +58,7 @@ def resume_sweep(folder: SweepFolder, values: Mapping[str, Any]) -> None:
         launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         sweep = StoredSweep(before.jobs, launcher.chosen, before.changes | changes)
         if numbers := pending(folder, sweep):
-            start_crew(launcher, Needs(), len(numbers))
+            get_ready(launcher)
             needs = _check(launcher, [before.jobs[n] for n in numbers], before.changes, changes)
             store(folder, sweep, crew[0])
             run_sweep(folder, sweep, numbers, needs, trusted)

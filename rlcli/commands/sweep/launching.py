@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from rlcli import machine
+from rlcli.commands.forks import keeper
 from rlcli.commands.shares import Needs, Shares
 from rlcli.commands.sweep.task import Task, crew
 from rlcli.commands.sweep.watch import Watch
@@ -24,18 +25,12 @@ from rlcli.errors import RunError
 from rlcli.store.sweep import StoredSweep, SweepFolder
 
 
-def start_crew(launcher: Launcher, needs: Needs, jobs: int) -> None:
-    """Start the worker that checks the jobs, and any others that will run them beside it."""
-    shares = _shares(launcher, needs, jobs)  # refuses a wrong count
+def get_ready(launcher: Launcher) -> None:
+    """Do now what would otherwise wait for the import of torch."""
+    launcher.jobs_at_once(machine.cores())  # refuses a wrong count
+    keeper.start()
     if launcher.kind == "joblib":
-        crew.start(shares.environments())
-        importlib.import_module("joblib")  # while they import torch
-    else:
-        crew.start([{}])
-
-
-def _shares(launcher: Launcher, needs: Needs, jobs: int) -> Shares:
-    return Shares.of(needs, jobs, launcher.jobs_at_once(machine.cores()))
+        importlib.import_module("joblib")
 
 
 def run_sweep(
@@ -43,7 +38,8 @@ def run_sweep(
 ) -> None:
     """Launch the jobs with these `numbers`, and return once all have ended. Hold the lock first."""
     launcher, launch_id = Launcher(sweep.launcher), uuid.uuid4().hex
-    shares = _shares(launcher, needs, len(numbers)) if launcher.is_here else None
+    wanted = launcher.jobs_at_once(machine.cores())
+    shares = Shares.of(needs, len(numbers), wanted) if launcher.is_here else None
     task = Task(
         folder.path.absolute(),
         launch_id,
@@ -53,9 +49,7 @@ def run_sweep(
         [*sys.path],
         [*sys.argv],
     )
-    if launcher.kind in ("basic", "joblib"):
-        start_crew(launcher, needs, len(numbers))
-    else:
+    if launcher.kind not in ("basic", "joblib"):
         crew.close()  # it has checked the jobs, and others will run them
 
     pace = f"{shares.slots} at a time" if shares else f"through {launcher.kind}"
