@@ -47,7 +47,7 @@ def assembled(case: Case, **choices: Any) -> Iterator[Any]:
     """All the parts of a run, as they stand before its first step."""
     from rlcli.commands.setup import make_plan, set_up
     from rlcli.config.composer import Composer
-    from rlcli.config.overrides import from_python
+    from rlcli.config.writing import from_python
 
     job = Composer().job(from_python(choices, settings(case)))
     with set_up(make_plan(job.config)) as setup:

@@ -16,8 +16,9 @@ from rlcli.commands.load import load
 from rlcli.commands.report import report
 from rlcli.commands.run import Run
 from rlcli.config.composer import Composer
-from rlcli.config.overrides import from_python, values_of
+from rlcli.config.overrides import values_of
 from rlcli.config.stored import with_ids
+from rlcli.config.writing import from_python
 from rlcli.console import voice
 from rlcli.envs.maker import EnvFactory, name_of
 from rlcli.errors import UsageError

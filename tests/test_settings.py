@@ -17,7 +17,8 @@ from rlcli.commands.setup import make_plan
 from rlcli.commands.train import check
 from rlcli.config import dotted
 from rlcli.config.composer import Composer
-from rlcli.config.overrides import values_of, written
+from rlcli.config.overrides import values_of
+from rlcli.config.writing import written
 from rlcli.schema import Config
 from rlcli.settings import parse
 

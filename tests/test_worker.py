@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +15,9 @@ import threadpoolctl
 from rlcli import machine
 from rlcli.cli.main import main
 from rlcli.commands.forks import keeper
+from rlcli.commands.jobs import check_all, finish
 from rlcli.commands.worker import Crew
+from rlcli.config.composer import Composer
 from rlcli.errors import Interrupted, RunError
 
 
@@ -55,6 +58,13 @@ def test_numpy_keeps_to_a_workers_share_or_to_its_own_variable(crew, monkeypatch
     crew.close()
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     assert blas_threads(crew[0]) == {1}
+
+
+def test_a_worker_checks_and_trains_without_importing_hydra(crew):
+    job = Composer().job(["algo=a2c", "env=CartPole", "steps=40", "compile=false"])
+    check_all(crew[0], [("", job)])
+    assert crew[0].call(finish, job, Path("run").absolute(), "")["steps"] > 0
+    assert not crew[0].call(eval, "'hydra' in __import__('sys').modules")
 
 
 def test_a_worker_holds_no_connection_of_another(crew):

@@ -31,9 +31,11 @@ from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
 from rlcli.commands.text import figure, lined_up
 from rlcli.config import dotted
-from rlcli.config.composer import Composer, Job
-from rlcli.config.overrides import from_python, parse_override
+from rlcli.config.composer import Composer
+from rlcli.config.job import Job
+from rlcli.config.overrides import parse_override
 from rlcli.config.space import Space, dimension, find_space, read_space
+from rlcli.config.writing import from_python
 from rlcli.errors import UsageError, import_extra
 from rlcli.schema import Config
 from rlcli.settings import parse, reject_unknown

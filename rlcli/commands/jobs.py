@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from rlcli.commands.shares import Needs
 from rlcli.commands.worker import Worker
-from rlcli.config.composer import Job
+from rlcli.config.job import Job
 from rlcli.console import voice
 from rlcli.errors import RunError, UsageError
 from rlcli.schema import Config

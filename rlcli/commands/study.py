@@ -14,8 +14,8 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
-from rlcli.config.overrides import written
 from rlcli.config.space import Choice, Dimension, Space
+from rlcli.config.writing import written
 from rlcli.errors import UsageError
 
 _RANDOM_TRIALS = 8  # before the sampler follows the evidence

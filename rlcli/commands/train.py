@@ -15,8 +15,8 @@ from rlcli.commands.run import Run
 from rlcli.commands.setup import Plan, Setup, make_plan, require_room_for_replay, set_up
 from rlcli.commands.text import counted
 from rlcli.config import dotted
-from rlcli.config.composer import Job
-from rlcli.config.overrides import written
+from rlcli.config.job import Job
+from rlcli.config.writing import written
 from rlcli.console import say
 from rlcli.engine.device import eager_kernels
 from rlcli.envs.maker import EnvFactory

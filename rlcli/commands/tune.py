@@ -21,10 +21,10 @@ from rlcli.commands.study import Candidate, Study, digest
 from rlcli.commands.text import figure
 from rlcli.commands.worker import Worker
 from rlcli.config import dotted
-from rlcli.config.composer import Job
-from rlcli.config.overrides import from_python
+from rlcli.config.job import Job
 from rlcli.config.space import Space
 from rlcli.config.stored import overridden
+from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import RunError, UsageError
 from rlcli.schema import Config

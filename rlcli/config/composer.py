@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlcli.config import dotted
 from rlcli.config.hydra_setup import CONFIGS, make_loader
-from rlcli.config.overrides import OPEN_KEYS, parse_override, quoted, single, values_of
+from rlcli.config.job import Job
+from rlcli.config.overrides import OPEN_KEYS, parse_override, single, values_of
 from rlcli.config.stored import again
+from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
 from rlcli.schema import Config
 from rlcli.settings import TARGET, parse, reject_unknown
@@ -24,15 +26,6 @@ from rlcli.settings import TARGET, parse, reject_unknown
 _GROUPS = ("algo", "env", "head", "encoder", "preset")
 _STOCK_TARGET = re.compile(r"auto|rlcli\.heads\.\w+|rlcli\.nets\.Encoder")
 _FOR_SWEEPS = re.compile(r"[+~]*hydra[./](launcher|sweep)")
-
-
-@dataclass(frozen=True)
-class Job:
-    """One run to make."""
-
-    config: dict[str, Any]
-    typed: list[str] = field(default_factory=list)  # the keys that the user set
-    preset_changes: dict[str, Any] = field(default_factory=dict)
 
 
 class Composer:

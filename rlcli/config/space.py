@@ -12,7 +12,8 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from rlcli.config import dotted
 from rlcli.config.hydra_setup import CONFIGS
-from rlcli.config.overrides import parse_override, written
+from rlcli.config.overrides import parse_override
+from rlcli.config.writing import written
 from rlcli.errors import UsageError, suggestion
 
 MAX_CHOICES = 1000

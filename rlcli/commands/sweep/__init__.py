@@ -16,8 +16,8 @@ from rlcli.config import dotted
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand, hydra_settings
 from rlcli.config.launcher import Launcher
-from rlcli.config.overrides import from_python
 from rlcli.config.stored import with_ids
+from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import UsageError
 from rlcli.settings import convert

@@ -1,12 +1,11 @@
 """A sweep as its folder keeps it: its jobs, whose they are, and which of them are left."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rlcli.commands.worker import Worker
 from rlcli.config import dotted
-from rlcli.config.composer import Job
+from rlcli.config.job import Job
 from rlcli.store import trust
 from rlcli.store.folder import writing
 from rlcli.store.sweep import StoredJob, StoredSweep, SweepFolder
@@ -18,14 +17,10 @@ def job_of(stored: StoredJob, changes: Mapping[str, Any]) -> Job:
 
 def store(folder: SweepFolder, sweep: StoredSweep, checker: Worker) -> None:
     """`checker` has checked the jobs, and so knows where their modules are."""
-    checker.call(_remember, sweep, folder.path.absolute())
+    for config in _code_naming_parts(sweep):
+        checker.call(trust.remember, config, folder.path.absolute())
     with writing(folder.path):
         folder.write(sweep)
-
-
-def _remember(sweep: StoredSweep, path: Path) -> None:
-    for config in _code_naming_parts(sweep):
-        trust.remember(config, path)
 
 
 def load(folder: SweepFolder, trusted: bool) -> StoredSweep:

@@ -1,0 +1,55 @@
+"""Writing Python values as Hydra's `key=value` overrides."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rlcli.config.dotted import flatten
+from rlcli.errors import UsageError
+
+
+def quoted(text: str) -> str:
+    from hydra.core.override_parser.types import Quote, QuotedString  # workers seldom need Hydra
+
+    return str(QuotedString(text, Quote.single).with_quotes())
+
+
+def written(value: Any) -> str:
+    """`value` in Hydra's grammar."""
+    match value:
+        case None | bool():
+            return {None: "null", True: "true", False: "false"}[value]
+        case int() | float():
+            return str(value)
+        case str() if _is_bare_word(value):
+            return value
+        case str() | os.PathLike():
+            return quoted(os.fspath(value))
+        case list() | tuple():
+            return f"[{','.join(map(written, value))}]"
+        case Mapping():
+            return f"{{{','.join(f'{key}:{written(item)}' for key, item in value.items())}}}"
+        case _ if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+            return written(value.tolist())
+        case _ if hasattr(value, "__qualname__") and "<" not in value.__qualname__:
+            return f"{value.__module__}.{value.__qualname__}"
+    raise UsageError(
+        f"{value!r} cannot be stored in a run's config. Pass an env factory that holds it."
+    )
+
+
+def _is_bare_word(text: str) -> bool:
+    is_keyword = text.casefold() in ("null", "true", "false", "inf", "nan")
+    return bool(re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII)) and not is_keyword
+
+
+def from_python(*groups: str | Iterable[str] | Mapping[str, Any]) -> list[str]:
+    """Overrides from strings, lists of strings, and dicts with dotted or nested keys."""
+    texts: list[str] = []
+    for group in groups:
+        if isinstance(group, Mapping):
+            texts += [f"{key}={written(value)}" for key, value in flatten(group).items()]
+        else:
+            texts += [group] if isinstance(group, str) else group
+    return texts
