@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from run_tools import weights
 
 from rlcli.engine import internals, native, thread_switch
+from rlcli.engine.device import computing
 from rlcli.engine.governor import Governor
 from rlcli.engine.tape import record
 
@@ -36,14 +38,14 @@ class Machine:
 
 
 @given(
-    faster=st.floats(1e-3, 0.05),
+    faster=st.floats(1e-3, 2),
     times=st.floats(1, 4),
     threads_win=st.booleans(),
     between_calls=st.floats(0, 0.01),
 )
 def test_trials_cost_little_whichever_way_is_faster(faster, times, threads_win, between_calls):
     costs = (faster * times, faster) if threads_win else (faster, faster * times)
-    assert Machine().share_of_the_best(costs, 60, between_calls) > 0.98
+    assert Machine().share_of_the_best(costs, 10_000 * faster, between_calls) > 0.98
 
 
 def test_it_follows_a_machine_that_keeps_changing():
@@ -93,6 +95,25 @@ def test_the_switch_rests_the_other_threads_and_changes_no_bit():
         assert (started_alone, started) == (False, True)
         torch.testing.assert_close(alone, shared, rtol=0, atol=0)
         torch.testing.assert_close(alone, [x.clone() for x in step()], rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("threads_exist", [False, True])
+def test_every_thread_flushes_denormals_while_a_run_lasts_and_none_after(threads_exist):
+    def share_kept():
+        torch.set_num_threads(3)
+        return np.count_nonzero((torch.full([300_000], 1e-30) * 1e-10).view(torch.int32)) / 300_000
+
+    def around_a_run():
+        assert not threads_exist or share_kept() == 1
+        with computing(torch.device("cpu"), 3):
+            during = share_kept()
+        return during, share_kept()
+
+    before = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as caller:
+        shares = caller.submit(around_a_run).result()
+    torch.set_num_threads(before)
+    assert shares == (0, 1)
 
 
 def test_a_run_has_the_same_weights_however_its_threads_are_switched(train, monkeypatch):

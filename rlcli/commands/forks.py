@@ -39,7 +39,7 @@ class Fork:
         """Stop the process, wait for it, and return its exit status."""
         self.pipe.close()
         self.send_signal(signal.SIGTERM)
-        self._keeper.terminate()  # cuts its import short; after that, it pays no heed
+        self._keeper.terminate()  # heeded only during its import, when no process is forked yet
         try:
             with self._lifeline:
                 status: int = self._lifeline.recv()

@@ -75,7 +75,7 @@ class Worker:
 
 
 class Crew(defaultdict[int, Worker]):
-    """A worker for each slot that is asked for."""
+    """A worker for each slot that is asked for. Closing it ends the keeper too."""
 
     def __init__(self, stop_signal: Callable[[], int] = lambda: 0) -> None:
         super().__init__(lambda: Worker(stop_signal))

@@ -56,7 +56,7 @@ def _interrupt(signum: int, frame: FrameType | None) -> None:
 
 
 def _import_for_forks() -> list[LibController]:
-    """Return the thread pools of native libraries. They have one thread, since forks take none."""
+    """Import with one thread, since threads do not survive a fork. Return the libraries' pools."""
     gc.disable()  # imports leave hardly any garbage
     given = os.environ.get("OMP_NUM_THREADS")
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlcli import machine
+from rlcli.engine.internals import linked_libraries
 from rlcli.engine.kernels import quicker_kernels
 from rlcli.errors import RunError, UsageError
 
@@ -18,6 +19,7 @@ _WORK_FOR_TWO_THREADS = 2_500_000
 _WORK_FOR_THREADS = 20_000_000
 _WORK_FOR_GPU = 8_000_000
 _MAX_AUTO_THREADS = 8
+_FENV_BYTES = 64  # room for C's fenv_t
 
 
 def choose_device(wanted: str | int, work: int) -> torch.device:
@@ -49,7 +51,7 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
     _keep_freed_memory()
     previous_threads = torch.get_num_threads()
     torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)  # decayed optimiser state would slow each step severalfold
+    _flush_denormals(True)  # decayed optimiser state would slow each step severalfold
     try:
         with _on_card(device) if device.type == "cuda" else nullcontext():
             yield
@@ -59,8 +61,18 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
             "or choose another device."
         ) from error
     finally:
-        torch.set_flush_denormal(False)
+        _flush_denormals(False)
         torch.set_num_threads(previous_threads)
+
+
+def _flush_denormals(flush: bool) -> None:
+    """On every thread, or results would depend on which of them did the arithmetic."""
+    torch.set_flush_denormal(flush)
+    native = linked_libraries()
+    if hasattr(native, "GOMP_parallel"):  # GNU's threads keep the mode that they started with
+        mode = ctypes.create_string_buffer(_FENV_BYTES)
+        native.fegetenv(mode)
+        native.GOMP_parallel(native.fesetenv, mode, torch.get_num_threads(), 0)
 
 
 @contextmanager

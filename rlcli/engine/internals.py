@@ -1,5 +1,6 @@
 """The private torch names that rlcli relies on. A torch upgrade touches this and lowerings.py."""
 
+import ctypes
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,6 +60,11 @@ def overriding(
             with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
                 library.impl(overload, kernel, "CPU", with_keyset=True, allow_override=True)
         yield
+
+
+def linked_libraries() -> ctypes.CDLL:
+    """The C functions that torch is linked to, among them its own copy of OpenMP."""
+    return ctypes.CDLL(torch._C.__file__)
 
 
 def storage_id(tensor: Tensor) -> int:

@@ -14,22 +14,25 @@ __attribute__((weak)) bool {_NAME} = true;
 #endif
 """
 _PARALLEL_BLOCK = re.compile(r"^( *)#pragma omp parallel.*\n\1\{\n(.*\n)*?\1\}\n", re.MULTILINE)
-_SUM_ACROSS_THREADS = re.compile(r"\[tid\]|atomic_add")
+_SUM_ACROSS_THREADS = re.compile(r"\[tid\]|atomic_add|transpose_mxn<.*,true>")
 
 
 def around(parallel: str) -> str:
-    """The block and a serial copy of it. OpenMP's `if` clause would leave one thread slower."""
+    """The block and a serial copy of it. OpenMP's `if` clause would leave one thread slower.
+
+    A block in which threads share a sum is left serial, since its rounding would depend on them.
+    """
     serial = re.sub(r"#pragma omp .*", "", parallel)
-    if _SUM_ACROSS_THREADS.search(parallel):  # its rounding would depend on the threads
+    if _SUM_ACROSS_THREADS.search(parallel):
         return serial
     return f"if ({_NAME}) {{\n{parallel}\n}} else {{\n{serial}\n}}\n"
 
 
 def within(kernel: str) -> str:
     """One of the compiler's functions, with the switch around each of its parallel blocks."""
-    switched, blocks = _PARALLEL_BLOCK.subn(lambda block: around(block[0]), kernel)
-    if not blocks:
-        return kernel
+    switched = _PARALLEL_BLOCK.sub(lambda block: around(block[0]), kernel)
+    if _NAME not in switched:
+        return switched
     # Left to itself, gcc would stop inlining the transposes, since each now has two callers.
     return DEFINITION + switched.replace('extern "C"', 'extern "C" [[gnu::flatten]]')
 
