@@ -41,6 +41,8 @@ def _model(kind: type, case: Case, workers: bool = False) -> Any:
         network |= {"lstm_hidden_size": MEMORY_SIZE, "share_features_extractor": False}
         network["features_extractor_class"] = _embedding
     policy = "CnnPolicy" if case.is_atari else POLICIES.get(case.feature, "MlpPolicy")
+    if case.algo == "iqn" and case.same_networks:
+        from implicit_head import ImplicitPolicy as policy
     return kind(policy, _envs(case, workers), **options)
 
 

@@ -36,6 +36,8 @@ CASES = {
         "ppo", "Acrobot-v1", (64,), 512, 1024, 32, 32, 4, feature="LSTM", peers=EITHER
     ),
     "iqn-qrdqn": Case("iqn", "Acrobot-v1", (256, 256), 32, 200, same_networks=False),
+    "iqn-256-wide": Case("iqn", "Acrobot-v1", (256, 256), 32, 200),
+    "iqn-128-wide": Case("iqn", "CartPole-v1", (128, 128), 64, 250),
     "sac-prioritised": Case("sac", "Reacher-v5", (128, 128), 128, 100, feature="prioritised"),
 }
 
