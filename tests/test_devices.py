@@ -54,16 +54,22 @@ def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, cards,
         ("algo=sac env=Pendulum", 8),
         ("algo=sac env=Pendulum algo.hidden=[32,32]", 1),
         ("algo=sac env=Pendulum algo.hidden=[128,128]", 2),
-        ("algo=sac env=Pendulum algo.hidden=[128,128] algo.updates_per_step=0.5", 1),
+        ("algo=sac env=Pendulum algo.hidden=[128,128] compile=false", 1),
+        ("algo=sac env=Pendulum algo.hidden=[128,128] steps=100", 1),  # too short to compile
+        ("algo=sac env=Pendulum algo.hidden=[128,128] threads=3", 3),
         ("algo=sac env=Pendulum algo.hidden=[128,128] env.vectorizer=async", 1),
-        ("algo=ppo env=CartPole algo.hidden=[128,128] algo.batch_size=512", 1),
+        ("algo=sac env=Pendulum compile=false", 8),
+        ("algo=iqn env=CartPole algo.fractions=8", 2),
+        ("algo=iqn env=CartPole algo.fractions=1", 1),
+        ("algo=ppo env=CartPole algo.hidden=[128,128] algo.batch_size=512", 2),
         ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512", 8),
-        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512 encoder=lstm", 1),
+        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512 encoder=lstm", 2),
     ],
 )
 def test_threads_go_to_large_products_alone(monkeypatch, settings, threads):
     monkeypatch.setattr("rlcli.machine.cores", lambda: 64)
-    assert plan_for(settings, "device=cpu").threads == threads
+    with set_up(plan_for(settings, "device=cpu")) as setup:
+        assert setup.settled["threads"] == torch.get_num_threads() == threads
 
 
 def test_a_missing_card_is_refused(cli):

@@ -16,6 +16,7 @@ from rlcli.engine import internals, native, thread_switch
 from rlcli.engine.device import computing
 from rlcli.engine.governor import Governor
 from rlcli.engine.tape import record
+from rlcli.nets.trunk import Trunk
 
 
 class Machine:
@@ -133,3 +134,17 @@ def test_a_run_has_the_same_weights_however_its_threads_are_switched(train, monk
         return weights(finished)
 
     np.testing.assert_equal(run([True]), run([False, False, True]))
+
+
+def test_a_compiled_run_makes_no_eager_pass_on_several_threads(train):
+    """Those of evaluations, diagnostics, checks and time limits, which no governor watches."""
+    outside, within = set(), set()
+
+    def watch(event):
+        outside.add(torch.get_num_threads())
+        for trunk in (m for m in event.policy.agent.modules() if isinstance(m, Trunk)):
+            trunk.register_forward_hook(lambda *_: within.add(torch.get_num_threads()))
+
+    settings = "algo=a2c env=CartPole env.max_episode_steps=4 steps=400 log.every=200"
+    train(settings, compile=True, threads=2, callbacks=[watch])
+    assert (outside, within) == ({2}, {1})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from rlcli.algos.optimizers import build_optimizer, has_epsilon
@@ -174,6 +175,19 @@ class Agent(Composite):
         finally:
             self._set_training(False)
 
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """For eager passes over a few rows, where threads help only with images.
+
+        On cores that other programs hold, they would slow each call a hundredfold.
+        """
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads if self.observe.images else 1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
     def _set_training(self, mode: bool) -> None:
         for attributes in self._online_attributes:  # Module.train is too slow for every update
             attributes["training"] = mode
@@ -188,6 +202,10 @@ class Agent(Composite):
         spaces = self.blueprint.spaces
         inputs = spaces.frame_stack * sum(part.size for part in spaces.observation_parts)
         return inputs + activations(self)
+
+    def multiplies_per_sample(self) -> int:
+        """Roughly, in a forward pass, which uses most weights once."""
+        return weight_count(self)
 
     def networks(self) -> dict[str, nn.Module]:
         """The parts that learn, by name."""
@@ -217,6 +235,10 @@ class Agent(Composite):
         for module in self.modules():
             if isinstance(module, Target):
                 module.reset()
+
+
+def weight_count(network: nn.Module) -> int:
+    return sum(p.numel() for p in network.parameters() if p.requires_grad)
 
 
 def activations(network: nn.Module) -> int:

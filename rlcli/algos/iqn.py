@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Blueprint, Tensors, activations
+from rlcli.algos.agent import Blueprint, Tensors, activations, weight_count
 from rlcli.algos.losses import quantile_huber
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings, Update
 from rlcli.algos.settings import BurnIn, Fractions, SequenceLength
@@ -159,6 +159,10 @@ class IQN(OffPolicy):
         passes = max(passes, settings.acting_fractions) if scored else passes
         pairs = 4 * settings.fractions * settings.target_fractions  # the loss's working arrays
         return super().floats_per_sample() + passes * activations(self.online.head) + pairs
+
+    def multiplies_per_sample(self) -> int:
+        trunk, head = weight_count(self.online.trunk), weight_count(self.online.head)
+        return trunk + self.settings.fractions * head
 
     def idle_settings(self) -> dict[str, str]:
         soft = () if self.settings.munchausen else ("algo.munchausen_temperature",)

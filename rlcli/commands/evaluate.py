@@ -73,7 +73,7 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
         video.require_frames(maker, "video=true")
 
     device = choose_device(config.device, work=0)
-    threads = min(int(config.threads), machine.cores()) if agent.observe.images else 1
+    threads = min(int(config.threads), machine.cores())
     # Not the episodes that training evaluated on, which chose the best checkpoint.
     seed = seeding.derive(options.seed, "rlcli eval")
     shown: dict[str, Any] = {"render_mode": options.render} if options.render else {}

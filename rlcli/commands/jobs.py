@@ -63,7 +63,7 @@ def _check(job: Job, changes: Mapping[str, Any], placing: dict[str, Any]) -> Nee
             if (steps := parse(Config, job.config).steps) < before.steps:
                 raise UsageError(f"steps={steps} is less than the job's {before.steps:,}.")
         plan = check(replace(job, config=job.config | placing))
-    threads = 1 if plan.config.threads == "auto" else plan.threads
+    threads = 1 if plan.config.threads == "auto" else plan.config.threads
     takes_any_card = plan.device.type == "cuda" and plan.config.device in ("auto", "cuda")
     return Needs(threads, torch.cuda.device_count() if takes_any_card else 0)
 

@@ -42,7 +42,6 @@ class Plan:
     agent: Agent
     callbacks: list[Callback]
     device: torch.device
-    threads: int
     work: int  # see `_work`
 
 
@@ -84,11 +83,8 @@ def make_plan(
     _require_storable(agent)
     work = _work(agent, config.env.num_envs)
     device = choose_device(config.device, work)
-    threads = config.threads
-    if threads == "auto":
-        threads = choose_threads(work, device, _mostly_learns(agent, maker))
     all_callbacks = [*named_callbacks, *callbacks]
-    return Plan(config, maker, eval_maker, agent, all_callbacks, device, threads, work)
+    return Plan(config, maker, eval_maker, agent, all_callbacks, device, work)
 
 
 @contextmanager
@@ -96,7 +92,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
     """Open the envs and allocate the buffers."""
     config, agent, vectorizer = plan.config, plan.agent, choose_vectorizer(plan.maker)
     with (
-        computing(plan.device, plan.threads),
+        computing(plan.device, threads=1),
         closing(open_envs(plan.maker, agent.blueprint.spaces, vectorizer, config.seed)) as envs,
     ):
         backend = Backend(agent.to(plan.device), plan.device)
@@ -108,15 +104,19 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             assert isinstance(agent, OffPolicy)
             learner = OffPolicyLearner(agent, collector, backend, config.steps, config.seed)
         calls = learner.planned_updates, learner.budget // envs.count
+        compiled = choose_compile(config.compile, agent, plan.device, *calls)
+        envs_need_cores = vectorizer in ("async", "envpool")
+        threads = choose_threads(config.threads, plan.work, plan.device, compiled, envs_need_cores)
         settled = asdict(config)
         settled["env"]["vectorizer"] = vectorizer
         settled |= {
             "device": str(plan.device),
-            "threads": plan.threads,
-            "compile": choose_compile(config.compile, agent, plan.device, *calls),
+            "threads": threads,
+            "compile": compiled,
             "trust": False,  # never a stored config's to claim
         }
-        yield Setup(plan, settled, learner, backend)
+        with computing(plan.device, threads):
+            yield Setup(plan, settled, learner, backend)
 
 
 def require_room_for_replay(plan: Plan) -> None:
@@ -151,15 +151,6 @@ def _callback(spec: Importable) -> Callback:
     return cast(Callback, callback)
 
 
-def _mostly_learns(agent: Agent, maker: EnvMaker) -> bool:
-    """Whether an update follows every step of the envs, and those need no cores of their own."""
-    return (
-        isinstance(agent, OffPolicy)
-        and agent.settings.updates_per_step * maker.settings.num_envs >= 1
-        and choose_vectorizer(maker) == "sync"
-    )
-
-
 def _work(agent: Agent, num_envs: int) -> int:
     """Roughly the multiply-adds in a forward pass over one minibatch that can run at once."""
     if isinstance(agent, ActorCritic):
@@ -168,7 +159,7 @@ def _work(agent: Agent, num_envs: int) -> int:
     else:
         assert isinstance(agent, OffPolicy)
         rows, length = agent.settings.batch_size, agent.sequence_length
-    weights = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    multiplies = agent.multiplies_per_sample()
     if agent.is_recurrent:  # a sequence's steps come one after another, so they cannot be shared
-        weights //= length
-    return rows * (weights + _WORK_OF_AN_IMAGE * len(agent.observe.images))
+        multiplies //= length
+    return rows * (multiplies + _WORK_OF_AN_IMAGE * len(agent.observe.images))

@@ -132,7 +132,7 @@ def see_through(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str
     plan, learner, settled = setup.plan, setup.learner, setup.settled
     say(
         f"Training {settled['algo']['name']} on {plan.maker.name} for {learner.budget:,} steps "
-        f"({plan.device}, {counted(plan.threads, 'thread')}) in {folder.path}"
+        f"({plan.device}, {counted(settled['threads'], 'thread')}) in {folder.path}"
     )
     _report_inputs(plan.agent.blueprint.spaces)
     if not learner.planned_updates:

@@ -15,7 +15,7 @@ from rlcli.errors import RunError, UsageError
 
 # Multiply-adds in one forward pass over a minibatch, from which on each choice pays.
 _WORK_FOR_QUICKER_KERNELS = 8_000_000
-_WORK_FOR_TWO_THREADS = 2_500_000
+_WORK_FOR_TWO_THREADS = 2_000_000
 _WORK_FOR_THREADS = 20_000_000
 _WORK_FOR_GPU = 8_000_000
 _MAX_AUTO_THREADS = 8
@@ -36,13 +36,19 @@ def choose_device(wanted: str | int, work: int) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_threads(work: int, device: torch.device, mostly_learns: bool) -> int:
-    """A second thread slows acting and envs, so it pays sooner in a run that `mostly_learns`."""
+def choose_threads(
+    wanted: str | int, work: int, device: torch.device, compiled: bool, envs_need_cores: bool
+) -> int:
+    """The count for the `threads` setting."""
+    if isinstance(wanted, int):
+        return wanted
     if device.type != "cpu":
         return 1
     if work >= _WORK_FOR_THREADS:
         return min(machine.cores(), _MAX_AUTO_THREADS)
-    return min(machine.cores(), 2) if mostly_learns and work >= _WORK_FOR_TWO_THREADS else 1
+    # A compiled step drops a thread that does not pay, but cannot see it slow down the envs.
+    may_pay = work >= _WORK_FOR_TWO_THREADS and compiled and not envs_need_cores
+    return min(machine.cores(), 2) if may_pay else 1
 
 
 @contextmanager

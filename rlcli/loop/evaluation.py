@@ -85,6 +85,7 @@ def evaluate(
     spaces, count = agent.blueprint.spaces, min(width, settings.episodes)
     with (
         apart(agent, seeding.derive(seed, "eval globals")),
+        agent.inferring(),
         closing(LocalEnvs(maker, spaces, count, **env_kwargs)) as envs,
     ):
         cap = _step_cap(maker, envs.envs[0]) if settings.max_steps == "auto" else settings.max_steps

@@ -85,7 +85,7 @@ class OnPolicyLearner(Learner):
             self._first[index] = True
 
     def _value(self, rows: list[int] | slice = slice(None)) -> np.ndarray:
-        with torch.no_grad():
+        with torch.no_grad(), self.agent.inferring():
             return self.agent.value(*self.collector.inputs(rows)).numpy(force=True)
 
     def learn(self, stop: StopRequest) -> None:

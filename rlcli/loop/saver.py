@@ -48,7 +48,7 @@ class Saver:
             if name not in self._meant:
                 raise diverged(self._collector.steps, name)
         inputs = self._collector.inputs()
-        with apart(self._agent), torch.no_grad():
+        with apart(self._agent), torch.no_grad(), self._agent.inferring():
             outputs = {"an action": self._agent.act(*inputs, True)[0]}
             try:
                 outputs["a value"] = self._agent.value(*inputs)

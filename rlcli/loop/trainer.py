@@ -174,7 +174,7 @@ class Trainer:
 
     def _diagnostics(self) -> dict[str, float]:
         # Forked, so that log.every cannot change training.
-        with forked_generators(self.collector.device), torch.no_grad():
+        with forked_generators(self.collector.device), torch.no_grad(), self.agent.inferring():
             tensors = self.agent.diagnostics(*self.learner.recent_inputs())
         arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
         return {
