@@ -21,6 +21,8 @@ CASES = {
     "ppo-256-envs": Case("ppo", "Pendulum-v1", (64, 64), 1024, 4096, 256, 16, 4),
     "sac-16-envs": Case("sac", "Swimmer-v5", (128, 128), 128, 1600, 16, peers=EITHER),
     "ppo-32-wide": Case("ppo", "MountainCar-v0", (32, 32), 128, 2048, 4, 128, 4),
+    "ppo-256-wide": Case("ppo", "CartPole-v1", (256, 256), 64, 256, 4, 64, 10),
+    "a2c-256-wide": Case("a2c", "CartPole-v1", (256, 256), 80, 800, 16, 5),
     "ppo-512-wide": Case("ppo", "Hopper-v5", (512, 512), 128, 512, 4, 128, 4),
     "ppo-1024-wide": Case("ppo", "Walker2d-v5", (1024, 1024), 256, 512, 4, 128, 2),
     "sac-32-wide": Case("sac", "MountainCarContinuous-v0", (32, 32), 64, 200),
