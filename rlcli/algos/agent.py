@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from rlcli.algos.optimizers import build_optimizer, has_epsilon
 from rlcli.algos.settings import AgentSettings
+from rlcli.engine.device import using_threads
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Optimizer, Target
 from rlcli.errors import UsageError
@@ -175,18 +175,12 @@ class Agent(Composite):
         finally:
             self._set_training(False)
 
-    @contextmanager
-    def inferring(self) -> Iterator[None]:
+    def inferring(self) -> AbstractContextManager[None]:
         """For eager passes over a few rows, where threads help only with images.
 
         On cores that other programs hold, they would slow each call a hundredfold.
         """
-        threads = torch.get_num_threads()
-        torch.set_num_threads(threads if self.observe.images else 1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+        return nullcontext() if self.observe.images else using_threads(1)
 
     def _set_training(self, mode: bool) -> None:
         for attributes in self._online_attributes:  # Module.train is too slow for every update

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos import Agent
+from rlcli.algos.agent import weight_count
 from rlcli.commands.text import lined_up
 from rlcli.engine.internals import tree_leaves
 from rlcli.engine.knob import Knob
@@ -38,13 +39,9 @@ def describe(agent: Agent) -> str:
                 rows.append(
                     (path or name, type(layer).__name__, shapes.get(layer, ""), weights, count)
                 )
-        lines += ["", f"{name}: {_count(network):,} parameters"]
+        lines += ["", f"{name}: {weight_count(network):,} parameters"]
         lines += [f"  {line}" for line in lined_up(rows)]
-    return "\n".join([*lines, "", f"total: {_count(agent):,} trainable parameters"])
-
-
-def _count(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+    return "\n".join([*lines, "", f"total: {weight_count(agent):,} trainable parameters"])
 
 
 def _output_shapes(agent: Agent) -> dict[nn.Module, str]:

@@ -52,23 +52,31 @@ def choose_threads(
 
 
 @contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
+
+
+@contextmanager
 def computing(device: torch.device, threads: int) -> Iterator[None]:
     """Tune torch for training within the block."""
     _keep_freed_memory()
-    previous_threads = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    _flush_denormals(True)  # decayed optimiser state would slow each step severalfold
-    try:
-        with _on_card(device) if device.type == "cuda" else nullcontext():
-            yield
-    except torch.OutOfMemoryError as error:
-        raise RunError(
-            f"{device} ran out of memory. Lower algo.batch_size, algo.hidden or env.num_envs, "
-            "or choose another device."
-        ) from error
-    finally:
-        _flush_denormals(False)
-        torch.set_num_threads(previous_threads)
+    with using_threads(threads):
+        _flush_denormals(True)  # decayed optimiser state would slow each step severalfold
+        try:
+            with _on_card(device) if device.type == "cuda" else nullcontext():
+                yield
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"{device} ran out of memory. Lower algo.batch_size, algo.hidden or env.num_envs, "
+                "or choose another device."
+            ) from error
+        finally:
+            _flush_denormals(False)
 
 
 def _flush_denormals(flush: bool) -> None:
