@@ -17,7 +17,7 @@ from unittest.mock import patch
 import rlcli
 from rlcli.loop.off_policy import OffPolicyLearner
 from rlcli.loop.trainer import Trainer
-from rlcli.store.shelf import Shelf
+from rlcli.store.manager import CheckpointManager
 
 RUN = (
     "algo=sac env=HalfCheetah preset=none steps=1_200_000 algo.buffer_size=1_000_000 "
@@ -30,7 +30,7 @@ def measure(overrides: list[str], folder: Path) -> None:
     save_seconds: list[float] = []
     folder_bytes: list[int] = []
     buffer_bytes: list[int] = []
-    save, prune = Trainer._save, Shelf.prune
+    save, prune = Trainer._save, CheckpointManager.prune
 
     def timed_save(trainer: Trainer) -> None:
         started = time.monotonic()
@@ -44,7 +44,10 @@ def measure(overrides: list[str], folder: Path) -> None:
         folder_bytes.append(sum(path.stat().st_size for path in folder.rglob("*")))
         prune(*arguments)
 
-    with patch.object(Trainer, "_save", timed_save), patch.object(Shelf, "prune", sized_prune):
+    with (
+        patch.object(Trainer, "_save", timed_save),
+        patch.object(CheckpointManager, "prune", sized_prune),
+    ):
         result = rlcli.train(RUN.split(), overrides, out=folder, quiet=True).result
     saving, training = sum(save_seconds), result["train_seconds"]
     largest, buffer = max(folder_bytes), buffer_bytes[0]

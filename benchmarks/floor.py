@@ -13,8 +13,8 @@ import torch
 from cases import WARMUP_STEPS, Case
 from torch.utils.flop_counter import FlopCounterMode
 
+from rlcli.engine.cpu.matmul import onednn_product
 from rlcli.engine.device import computing
-from rlcli.engine.products import onednn_product
 from rlcli.loop.stop import StopRequest
 
 SIDE = 2048

@@ -45,9 +45,9 @@ def settings(case: Case) -> dict[str, Any]:
 @contextmanager
 def assembled(case: Case, **choices: Any) -> Iterator[Any]:
     """All the parts of a run, as they stand before its first step."""
-    from rlcli.commands.setup import make_plan, set_up
     from rlcli.config.composer import Composer
     from rlcli.config.writing import from_python
+    from rlcli.run.setup import make_plan, set_up
 
     job = Composer().job(from_python(choices, settings(case)))
     with set_up(make_plan(job.config)) as setup:

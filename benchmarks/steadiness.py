@@ -20,9 +20,9 @@ from page import Command, Results, judged, table
 
 import rlcli
 from rlcli.config.composer import Composer
-from rlcli.loop.saver import Saver
 from rlcli.loop.trainer import Trainer
 from rlcli.processes import collect_garbage_seldom
+from rlcli.run.checkpointer import Saver
 from rlcli.store.metrics import Metrics
 
 CASES = {

@@ -8,13 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from rlcli.commands import evaluate as evaluating
-from rlcli.commands import export as exporting
-from rlcli.commands import resume as resuming
-from rlcli.commands import train as training
-from rlcli.commands.load import load
-from rlcli.commands.report import report
-from rlcli.commands.run import Run
+from rlcli import exports as exporting
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import values_of
 from rlcli.config.stored import with_ids
@@ -24,7 +18,13 @@ from rlcli.envs.maker import EnvFactory, name_of
 from rlcli.errors import UsageError
 from rlcli.loop.trainer import Callback, LogEvent
 from rlcli.policy import Policy
-from rlcli.settings import parse
+from rlcli.reports import report
+from rlcli.run import resume as resuming
+from rlcli.run import score as evaluating
+from rlcli.run import train as training
+from rlcli.run.load import load
+from rlcli.run.result import Run
+from rlcli.settings.checking import parse
 
 __all__ = ["LogEvent", "Policy", "Run", "evaluate", "export", "load", "report", "resume", "train"]
 

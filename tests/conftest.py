@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import rlcli
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent / "support"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("quick")
@@ -28,11 +28,11 @@ def build_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, build_cache):
-    """Each test runs in an empty folder, and its processes can import the envs in tests/."""
+    """Each test runs in an empty folder, and its processes can import the envs in support/."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RLCLI_CACHE_DIR", str(build_cache))
     monkeypatch.setenv("RLCLI_DATA_DIR", str(tmp_path / ".data"))
-    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    monkeypatch.setenv("PYTHONPATH", str(SUPPORT))
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
 
 

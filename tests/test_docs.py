@@ -15,12 +15,12 @@ import pytest
 
 import rlcli
 from rlcli.cli import COMMANDS
-from rlcli.commands.evaluate import EvalOptions
-from rlcli.commands.export import ExportOptions
-from rlcli.commands.report import ReportOptions
-from rlcli.commands.tune import Options as TuneOptions
-from rlcli.config import dotted
 from rlcli.config.composer import Composer
+from rlcli.exports import ExportOptions
+from rlcli.reports import ReportOptions
+from rlcli.run.score import EvalOptions
+from rlcli.settings import dotted
+from rlcli.tune.search import Options as TuneOptions
 
 ROOT = Path(__file__).resolve().parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"

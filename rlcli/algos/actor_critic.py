@@ -16,12 +16,12 @@ from rlcli.heads.categorical import Choices, take
 from rlcli.nets.composite import Composite
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State
-from rlcli.settings import Auto, Count, NonNegative, Share
+from rlcli.settings import Auto, Count, Fraction, NonNegative
 
 
 class ActorCriticSettings(CriticSettings):
     rollout_steps: Count
-    gae_lambda: Share
+    gae_lambda: Fraction
     normalize_advantage: bool
     entropy_weight: NonNegative
     shared_trunk: bool | Auto

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from rlcli.algos.optimizers import build_optimizer, has_epsilon
@@ -61,6 +62,10 @@ class Agent(Composite):
             init=settings.init,
             gain=settings.hidden_gain,
         )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     @classmethod
     def takes_head(cls, head: type, actions: str) -> bool:

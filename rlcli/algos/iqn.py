@@ -16,7 +16,7 @@ from rlcli.heads.quantile import Quantiles
 from rlcli.nets.composite import Composite
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import Correlation, Count, Positive, PositiveShare, Share
+from rlcli.settings import Count, Fraction, FractionBelowOne, Positive, PositiveFraction
 
 
 class IQNSettings(OffPolicySettings):
@@ -24,14 +24,14 @@ class IQNSettings(OffPolicySettings):
     target_fractions: Fractions
     acting_fractions: Fractions
     kappa: Positive
-    cvar: PositiveShare
+    cvar: PositiveFraction
     double: bool
-    munchausen: Share
+    munchausen: Fraction
     munchausen_temperature: Positive
-    epsilon_start: Share
-    epsilon_end: Share
+    epsilon_start: Fraction
+    epsilon_end: Fraction
     epsilon_steps: Count
-    epsilon_hold: Correlation = 0.0
+    epsilon_hold: FractionBelowOne = 0.0
     sequence_length: SequenceLength
     burn_in: BurnIn
 

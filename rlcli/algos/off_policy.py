@@ -10,7 +10,7 @@ from rlcli.algos.settings import AgentSettings, ReturnSteps
 from rlcli.buffers.batches import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
-from rlcli.settings import Count, Positive, PositiveShare, Share, Whole
+from rlcli.settings import Count, Fraction, NonNegativeInt, Positive, PositiveFraction
 
 ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
 UpdateFunction = Callable[[Transitions], Tensors]
@@ -19,13 +19,13 @@ UpdateFunction = Callable[[Transitions], Tensors]
 class OffPolicySettings(AgentSettings):
     batch_size: Count
     buffer_size: Count
-    warmup_steps: Whole
+    warmup_steps: NonNegativeInt
     updates_per_step: Positive
     n_step: ReturnSteps
-    tau: PositiveShare
+    tau: PositiveFraction
     prioritized: bool
-    priority_alpha: Share
-    priority_beta: Share
+    priority_alpha: Fraction
+    priority_beta: Fraction
 
     fixed = (*AgentSettings.fixed, "buffer_size", "prioritized")
 

@@ -11,20 +11,18 @@ from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Optimizer
 from rlcli.errors import UsageError
 from rlcli.settings import (
-    Correlation,
+    Fraction,
+    FractionBelowOne,
     NonNegative,
     Positive,
-    Share,
-    convert,
-    locate,
-    parameters,
-    reject_unknown,
 )
+from rlcli.settings.checking import convert, reject_unknown
+from rlcli.settings.recipe import locate, parameters
 
 # The compiled optimisers take these without passing them by torch's own checks.
 _OPTION_TYPES: dict[str, Any] = {
-    "betas": tuple[Correlation, Correlation],
-    "alpha": Share,
+    "betas": tuple[FractionBelowOne, FractionBelowOne],
+    "alpha": Fraction,
     "momentum": NonNegative,
     "weight_decay": NonNegative,
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta
 
 from rlcli.engine.knob import Schedule
-from rlcli.settings import Positive, Section, Share, Widths
+from rlcli.settings import Fraction, Positive, Section, Widths
 
 # An update is unrolled over these many steps, so they bound the time that a build takes.
 ReturnSteps = Annotated[int, Meta(ge=1, le=100)]
@@ -20,7 +20,7 @@ Epochs = Annotated[int, Meta(ge=1, le=1000)]
 class AgentSettings(Section):
     lr: Positive
     lr_schedule: Schedule
-    gamma: Share
+    gamma: Fraction
     hidden: Widths
     activation: str
     layer_norm: bool

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcli.engine import card
+from rlcli.engine.cuda import gpu
 from rlcli.machine import require_memory
 from rlcli.spaces import Arrays
 
@@ -26,12 +26,12 @@ class Columns:
 
     def mirror_on(self, device: torch.device) -> None:
         """Keep the tensors on `device`, where `upload` brings them up to date."""
-        if card.is_card(device):
+        if gpu.is_gpu(device):
             self.tensors = {k: torch.zeros_like(v, device=device) for k, v in self.tensors.items()}
             self._card = device
 
     def upload(self, rows: slice = slice(None)) -> None:
         if self._card is not None:
             for name, array in self.arrays.items():
-                source = card.sendable(array[rows], self._card)
+                source = gpu.sendable(array[rows], self._card)
                 self.tensors[name][rows].copy_(source, non_blocking=True)

@@ -7,7 +7,7 @@ from rlcli.buffers.columns import Columns
 from rlcli.buffers.reader import Reader
 from rlcli.buffers.replay import Replay
 from rlcli.console import say
-from rlcli.engine import card
+from rlcli.engine.cuda import gpu
 
 _SHARE_OF_A_CARD = 0.5  # of its free memory; updates need the rest
 _UPLOAD_BYTES = 1 << 26  # bounds the pinned memory that a resume takes
@@ -76,9 +76,9 @@ def feed_for(
     replay: Replay, drawn: np.ndarray, device: torch.device, reach: tuple[int, int]
 ) -> Feed:
     """A sampler fills `drawn`. A batch reads `reach` steps before and after those slots."""
-    if not card.is_card(device):
+    if not gpu.is_gpu(device):
         return Feed(replay, replay.columns, drawn)
-    if replay.columns.nbytes <= _SHARE_OF_A_CARD * card.free_memory(device):
+    if replay.columns.nbytes <= _SHARE_OF_A_CARD * gpu.free_memory(device):
         return Mirror(replay, drawn, device)
     size = f"{replay.columns.nbytes / 1e9:,.1f} GB"
     say(f"The replay buffer ({size}) would crowd {device}, so it stays in host memory.")

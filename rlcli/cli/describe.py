@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from rlcli.cli.arguments import paths_and_values, read_flags, split_words
 from rlcli.cli.flags import composer_for, flag_parser
-from rlcli.settings import Section, Whole, parse
+from rlcli.settings import NonNegativeInt, Section
+from rlcli.settings.checking import parse
 
 
 class _Options(Section):
-    checkpoint: str | Whole = "latest"
+    checkpoint: str | NonNegativeInt = "latest"
     trust: bool = False
 
 
@@ -24,15 +25,15 @@ def main(argv: Sequence[str]) -> int:
     if split_words(flags.overrides)[0]:
         (path,), values = paths_and_values(flags.overrides, "describe")
         options = parse(_Options, values)
-        from rlcli.commands.load import load
+        from rlcli.run.load import load
 
         agent = load(path, options.checkpoint, trust=options.trust).agent
     else:
         job = composer_for(flags).job(flags.overrides)
-        from rlcli.commands.setup import make_plan
+        from rlcli.run.setup import make_plan
 
         agent = make_plan(job.config, job.typed).agent
-    from rlcli.commands.describe import describe
+    from rlcli.run.describe import describe
 
     print(describe(agent))
     return 0

@@ -21,8 +21,8 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
-from rlcli.commands.text import counted, figure
 from rlcli.errors import UsageError
+from rlcli.formatting import counted, figure
 
 
 def main(argv: Sequence[str]) -> int:
@@ -30,8 +30,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print an object, or a list of several")
     flags = read_flags(parser, argv)
     paths, values = paths_and_values(flags.words, "eval", many=True)
-    from rlcli.commands.evaluate import evaluate, read_options
-    from rlcli.store.shelf import find_checkpoint
+    from rlcli.run.score import evaluate, read_options
+    from rlcli.store.manager import find_checkpoint
 
     options, scores = read_options(values), []
     if options.out and len(paths) > 1:

@@ -15,7 +15,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
-from rlcli.settings import parse
+from rlcli.settings.checking import parse
 
 
 def main(argv: Sequence[str]) -> int:
@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print an object")
     flags = read_flags(parser, argv)
     (path,), values = paths_and_values(flags.words, "export")
-    from rlcli.commands.export import ExportOptions, export
+    from rlcli.exports import ExportOptions, export
 
     with redirect_stdout(sys.stderr):  # whatever the user's modules print
         exported = export(path, parse(ExportOptions, values))

@@ -66,7 +66,7 @@ def _head_start(command: str, words: Sequence[str]) -> AbstractContextManager[ob
     """Where workers will train, have torch imported for them while this process imports Hydra."""
     if command != "tune" and {"-m", "--multirun"}.isdisjoint(words):
         return nullcontext()
-    from rlcli.commands.forks import keeper
+    from rlcli.processes.forks import keeper
 
     keeper.start()
     return closing(keeper)

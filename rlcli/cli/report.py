@@ -17,7 +17,7 @@ from pathlib import Path
 
 from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
 from rlcli.errors import missing_extra
-from rlcli.settings import parse
+from rlcli.settings.checking import parse
 
 _USUAL_PAGE = "outputs/report.html"
 
@@ -27,8 +27,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print an object instead of the table")
     flags = read_flags(parser, argv)
     folders, values = paths_and_values(flags.words, "report", many=True)
-    from rlcli.commands.report import ReportOptions, can_draw, make_report, write_report
-    from rlcli.commands.report.terminal import as_text
+    from rlcli.reports import ReportOptions, can_draw, make_report, write_report
+    from rlcli.reports.terminal import as_text
 
     options = parse(ReportOptions, values)
     report = make_report(folders, options)

@@ -19,11 +19,11 @@ def main(argv: Sequence[str]) -> int:
     flags = read_flags(parser_for("resume", "RUN [key=value ...]", __doc__), argv)
     (path,), values = paths_and_values(flags.words, "resume")
     if (folder := SweepFolder(path.expanduser())).exists():
-        from rlcli.commands.sweep import resume_sweep
+        from rlcli.sweep import resume_sweep
 
         resume_sweep(folder, values)
         return conclude(folder)
-    from rlcli.commands.resume import resume
+    from rlcli.run.resume import resume
 
     run = resume(path, values)
     print_summary(run.path, run.result)

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from rlcli.commands.text import counted, figure
+from rlcli.formatting import counted, figure
 
 
 def print_summary(path: Path, result: dict[str, Any]) -> None:

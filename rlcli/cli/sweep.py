@@ -5,8 +5,8 @@ from collections import defaultdict
 from statistics import fmean, stdev
 from typing import Any
 
-from rlcli.commands.text import figure, lined_up
 from rlcli.console import say
+from rlcli.formatting import figure, lined_up
 from rlcli.store.sweep import SweepFolder
 
 

@@ -40,11 +40,11 @@ def main(argv: Sequence[str]) -> int:
         return 0
     if flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides:
         from rlcli.cli.sweep import conclude
-        from rlcli.commands.sweep import start_sweep
+        from rlcli.sweep import start_sweep
 
         return conclude(start_sweep(composer, flags.overrides))
     job = composer.job(flags.overrides)
-    from rlcli.commands.train import train
+    from rlcli.run.train import train
 
     run = train(job)
     print_summary(run.path, run.result)

@@ -29,20 +29,20 @@ import yaml
 
 from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
-from rlcli.commands.text import figure, lined_up
-from rlcli.config import dotted
 from rlcli.config.composer import Composer
 from rlcli.config.job import Job
 from rlcli.config.overrides import parse_override
 from rlcli.config.space import Space, dimension, find_space, read_space
 from rlcli.config.writing import from_python
 from rlcli.errors import UsageError, import_extra
-from rlcli.schema import Config
-from rlcli.settings import parse, reject_unknown
+from rlcli.formatting import figure, lined_up
+from rlcli.settings import dotted
+from rlcli.settings.checking import parse, reject_unknown
+from rlcli.settings.schema import Config
 from rlcli.store.files import replace_file
 
 if TYPE_CHECKING:
-    from rlcli.commands.tune import Finalist
+    from rlcli.tune.search import Finalist
 
 _PRESET = "tuned"
 _OF_ONE_RUN = ("seed", "out", "name", "device", "threads", "trust", "preset")  # never in a preset
@@ -56,7 +56,7 @@ def main(argv: Sequence[str]) -> int:
     if flags.multirun or flags.cfg or flags.info:
         raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
     import_extra("optuna", "tune", "Tuning")
-    from rlcli.commands.tune import Options, tune
+    from rlcli.tune.search import Options, tune
 
     names = [field.name for field in fields(Options)]
     own = [word for word in flags.overrides if word.partition("=")[0] in names]

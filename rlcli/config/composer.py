@@ -13,15 +13,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlcli.config import dotted
 from rlcli.config.hydra_setup import CONFIGS, make_loader
 from rlcli.config.job import Job
 from rlcli.config.overrides import OPEN_KEYS, parse_override, single, values_of
 from rlcli.config.stored import again
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
-from rlcli.schema import Config
-from rlcli.settings import TARGET, parse, reject_unknown
+from rlcli.settings import TARGET, dotted
+from rlcli.settings.checking import parse, reject_unknown
+from rlcli.settings.schema import Config
 
 _GROUPS = ("algo", "env", "head", "encoder", "preset")
 _STOCK_TARGET = re.compile(r"auto|rlcli\.heads\.\w+|rlcli\.nets\.Encoder")

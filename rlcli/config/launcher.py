@@ -7,9 +7,9 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from rlcli.config import dotted
 from rlcli.errors import UsageError
-from rlcli.settings import TARGET, Count, convert, reject_unknown
+from rlcli.settings import TARGET, Count, dotted
+from rlcli.settings.checking import convert, reject_unknown
 
 _BASIC = {TARGET: "hydra._internal.core_plugins.basic_launcher.BasicLauncher"}
 # The extra that brings each launcher.

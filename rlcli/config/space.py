@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
-from rlcli.config import dotted
 from rlcli.config.hydra_setup import CONFIGS
 from rlcli.config.overrides import parse_override
 from rlcli.config.writing import written
 from rlcli.errors import UsageError, suggestion
+from rlcli.settings import dotted
 
 MAX_CHOICES = 1000
 

@@ -5,10 +5,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rlcli.config import dotted
 from rlcli.errors import UsageError
-from rlcli.schema import Config
-from rlcli.settings import convert, reject_unknown
+from rlcli.settings import dotted
+from rlcli.settings.checking import convert, reject_unknown
+from rlcli.settings.schema import Config
 
 
 def with_ids(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def again(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the run at `config_from`, for a new run, with the other `values` on top."""
     from rlcli.store import trust
     from rlcli.store.folder import CONFIG, RunFolder
-    from rlcli.store.shelf import find_checkpoint, is_checkpoint
+    from rlcli.store.manager import find_checkpoint, is_checkpoint
 
     values = with_ids(values)
     path = Path(str(values.pop("config_from"))).expanduser()

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlcli.config.dotted import flatten
 from rlcli.errors import UsageError
+from rlcli.settings.dotted import flatten
 
 
 def quoted(text: str) -> str:

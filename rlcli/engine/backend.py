@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine import card, internals, native
+from rlcli.engine import internals
+from rlcli.engine.cpu import compiler
+from rlcli.engine.cuda import gpu
 from rlcli.engine.optimizer import TorchRule
 from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
-from rlcli.engine.tape import NotTraceableError, Tape, record, record_twice
+from rlcli.engine.trace import NotTraceableError, Tape, record, record_twice
 
 _UPDATES_WORTH_A_BUILD = 200  # which later runs reuse
 _ACTS_WORTH_AN_UPDATE = 8  # in the time that they waste when run eagerly
@@ -33,7 +35,7 @@ def choose_compile(
     obstacle = None
     if any(isinstance(part, TorchRule) for part in module.modules()):
         obstacle = "this optimiser, or one of its options, cannot be compiled"
-    elif not card.is_card(device) and native.find_compiler() is None:
+    elif not gpu.is_gpu(device) and compiler.find_compiler() is None:
         obstacle = "no C++ compiler was found (install g++, or set CXX)"
     elif wanted is True:
         return True
@@ -55,7 +57,7 @@ class Backend:
     def name(self) -> str:
         if not all(step.accelerated for step in self.steps):
             return "eager"
-        return "cuda-graph" if card.is_card(self.device) else "compiled"
+        return "cuda-graph" if gpu.is_gpu(self.device) else "compiled"
 
     def step(self, function: StepFunction, *inputs: Any) -> Step:
         self.steps.append(Step(function, inputs, self.module, self.device))
@@ -65,14 +67,14 @@ class Backend:
         """Compile or capture every step made so far. If that fails, they stay eager."""
         try:
             with rehearsal(self.module, self.device):
-                if card.is_card(self.device):
+                if gpu.is_gpu(self.device):
                     self._capture()
                 else:
                     self._compile()
         except NotTraceableError as reason:
             culprit = ", ".join(foreign_classes(self.module)) or "the step"
             say(f"Running eagerly: {culprit} cannot be compiled, because {reason}.")
-        except (native.BuildError, OSError) as reason:
+        except (compiler.BuildError, OSError) as reason:
             say(f"Running eagerly: {reason}")
 
     def _record(self) -> list[tuple[Tape, list[Tensor]]]:
@@ -81,22 +83,22 @@ class Backend:
 
     def _compile(self) -> None:
         tapes, inputs = zip(*self._record(), strict=True)
-        entries = native.build_missing(tapes, torch.get_num_threads())
+        entries = compiler.build_missing(tapes, torch.get_num_threads())
         for step, entry, tensors in zip(self.steps, entries, inputs, strict=True):
-            step.accelerate(StandIn(native.load(entry, tensors), discard=entry.discard))
+            step.accelerate(StandIn(compiler.load(entry, tensors), discard=entry.discard))
 
     def _capture(self) -> None:
         """Each step gets a graph of fused kernels, and one of the eager kernels to fall back on."""
         recordings = self._record()  # first, since a graph freezes Python state as a tape does
         try:
-            plain = [card.capture(step.transfers.around(step.compute)) for step in self.steps]
+            plain = [gpu.capture(step.transfers.around(step.compute)) for step in self.steps]
         except RuntimeError as error:
-            raise native.BuildError(f"capturing a CUDA graph failed: {_gist(error)}") from error
+            raise compiler.BuildError(f"capturing a CUDA graph failed: {_gist(error)}") from error
         say("Fusing the training step's kernels.")
         for step, graph, (tape, tensors) in zip(self.steps, plain, recordings, strict=True):
             try:
                 kernels = internals.fuse(tape.play, tensors)
-                fused = card.capture(step.transfers.around(kernels))
+                fused = gpu.capture(step.transfers.around(kernels))
             except Exception as error:  # the compiler raises all kinds
                 say(f"Running {_UNFUSED}: {_gist(error)}")
                 step.accelerate(StandIn(graph))

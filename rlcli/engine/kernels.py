@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlcli.engine.cpu.matmul import multiplies, onednn_product, suits_onednn, swaps_to
 from rlcli.engine.internals import overriding
-from rlcli.engine.products import multiplies, onednn_product, suits_onednn, swaps_to
 
 # Below these, the extra calls cost more than they save. oneDNN shares smaller products among
 # threads than MKL does.

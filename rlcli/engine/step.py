@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine import card
-from rlcli.engine.card import Job
-from rlcli.engine.device import forked_generators
+from rlcli.engine.cuda import gpu
+from rlcli.engine.cuda.gpu import Job
+from rlcli.engine.cuda.transfers import PinnedTransfers, Transfers
 from rlcli.engine.internals import tree_leaves, tree_map_only
-from rlcli.engine.transfers import PinnedTransfers, Transfers
+from rlcli.engine.rng import fork_rng
 from rlcli.spaces import Arrays
 
 Tensors = dict[str, Tensor]
@@ -26,7 +26,7 @@ def rehearsal(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Undo whatever the block does to `module` and to torch's random generators."""
     state = copy.deepcopy(module.state_dict())
     try:
-        with forked_generators(device):
+        with fork_rng(device):
             yield
     finally:
         module.load_state_dict(state)
@@ -52,7 +52,7 @@ class Step:
         self, function: StepFunction, inputs: Any, module: nn.Module, device: torch.device
     ) -> None:
         self.function, self._module, self._device = function, module, device
-        self.transfers = PinnedTransfers(device) if card.is_card(device) else Transfers()
+        self.transfers = PinnedTransfers(device) if gpu.is_gpu(device) else Transfers()
         self.inputs = tree_map_only(np.ndarray, self.transfers.inbound, inputs)
         with rehearsal(module, device):
             example = function(*self.inputs)

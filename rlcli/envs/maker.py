@@ -13,8 +13,9 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rlcli.envs import naming, stock
 from rlcli.envs.frames import mask_source
 from rlcli.errors import UsageError
-from rlcli.schema import EnvSettings
-from rlcli.settings import Recipe, parameters, reject_unknown
+from rlcli.settings.checking import reject_unknown
+from rlcli.settings.recipe import Recipe, parameters
+from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Spaces
 
 FACTORY_PREFIX = "<factory"  # how a run records an env that has no name to import it by

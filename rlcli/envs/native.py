@@ -15,8 +15,8 @@ from rlcli.envs.maker import EnvMaker
 from rlcli.envs.stock import ATARI_FRAME_SKIP, silence_atari_banner
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError, import_extra
-from rlcli.schema import EnvSettings
-from rlcli.settings import parameters
+from rlcli.settings.recipe import parameters
+from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays, Spaces
 
 

@@ -6,7 +6,7 @@ from rlcli.envs.local import LocalEnvs
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import Envs
 from rlcli.envs.workers import WorkerEnvs
-from rlcli.schema import Vectorizer
+from rlcli.settings.schema import Vectorizer
 from rlcli.spaces import Spaces
 
 _CARTPOLES_FOR_NATIVE = 7  # fewer are quicker one by one

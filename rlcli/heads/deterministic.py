@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcli.engine.knob import Knob
 from rlcli.heads.base import Distribution, PolicyHead, Sample
-from rlcli.settings import Correlation, NonNegative
+from rlcli.settings import FractionBelowOne, NonNegative
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Deterministic(PolicyHead):
         action_size: int,
         *,
         noise: NonNegative = 0.1,
-        smoothing: Correlation = 0.0,
+        smoothing: FractionBelowOne = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(in_features, action_size, **options)

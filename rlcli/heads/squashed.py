@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 from rlcli.heads.base import PolicyHead
 from rlcli.heads.gaussian import Normal, mean_and_log_std
-from rlcli.settings import Correlation, Real
+from rlcli.settings import FractionBelowOne, Real
 
 
 class SquashedNormal(Normal):
@@ -51,7 +51,7 @@ class Squashed(PolicyHead):
         *,
         init_log_std: Real = 0.0,
         squash: bool = True,
-        smoothing: Correlation = 0.0,
+        smoothing: FractionBelowOne = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(in_features, 2 * action_size, **options)

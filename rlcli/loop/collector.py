@@ -7,14 +7,14 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos.agent import Agent, Tensors
-from rlcli.engine import card
 from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import RunError
 from rlcli.history import History
 from rlcli.loop.episodes import Episode
-from rlcli.schema import EnvSettings
+from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays
 
 
@@ -51,7 +51,7 @@ class Collector:
     def inputs(self, rows: list[int] | slice = slice(None)) -> tuple[Tensors, Tensors]:
         """The history of some envs as tensors, for calling the agent outside a step."""
         obs, state = (
-            {name: card.send(array[rows], self.device) for name, array in arrays.items()}
+            {name: gpu.send(array[rows], self.device) for name, array in arrays.items()}
             for arrays in (self.history.obs, self.history.state)
         )
         return obs, state

@@ -16,8 +16,8 @@ from rlcli.buffers.feeds import feed_for
 from rlcli.buffers.replay import Replay
 from rlcli.buffers.samplers import PrioritizedSampler, UniformSampler
 from rlcli.console import say
-from rlcli.engine import card
 from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector
 from rlcli.loop.learner import Learner, UpdateStep, require_batch_memory
@@ -121,7 +121,7 @@ class OffPolicyLearner(Learner):
         if self.agent.is_recurrent or not self.sampler.slots.any():
             return super().recent_inputs()
         self.feed.deliver()
-        return self.feed.reader.observe(card.send(self.feed.slots, self.collector.device)), {}
+        return self.feed.reader.observe(gpu.send(self.feed.slots, self.collector.device)), {}
 
     def write_replay(self, folder: Path) -> list[Segment]:
         replay = self.replay

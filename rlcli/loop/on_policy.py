@@ -9,8 +9,8 @@ import torch
 from rlcli.algos import ActorCritic
 from rlcli.algos.agent import Tensors
 from rlcli.buffers.rollout import Rollout
-from rlcli.engine import card
 from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
 from rlcli.envs.vector import Endings
 from rlcli.loop.collector import Collector, fill
 from rlcli.loop.learner import Learner, UpdateStep, require_batch_memory
@@ -102,7 +102,7 @@ class OnPolicyLearner(Learner):
         agent, rollout = self.agent, self.rollout
         reward = rollout.by_time["reward"]
         if agent.return_moments is not None:
-            reward = agent.scale_reward(card.send(reward, self.collector.device)).numpy(force=True)
+            reward = agent.scale_reward(gpu.send(reward, self.collector.device)).numpy(force=True)
         # The exploring step is the quickest way to the last values; its actions go unused.
         last_value = self.collector.explore()[1]["value"]
         rollout.finish(reward, last_value, agent.settings.gamma, agent.settings.gae_lambda)

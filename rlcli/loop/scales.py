@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlcli.algos.agent import Agent
-from rlcli.engine import card
+from rlcli.engine.cuda import gpu
 from rlcli.envs.vector import Endings, Envs
 from rlcli.spaces import Arrays
 
@@ -45,7 +45,7 @@ class Scales:
         self._filled[()] = (row + 1) % self._period
         if row + 1 == self._period:
             for name, moments in self._moments.items():
-                moments.update(card.send(self._pending[name], moments.mean.device).flatten(0, 1))
+                moments.update(gpu.send(self._pending[name], moments.mean.device).flatten(0, 1))
 
     @property
     def arrays(self) -> Arrays:

@@ -11,19 +11,19 @@ from typing import Any
 import torch
 
 from rlcli.console import say
-from rlcli.engine.device import forked_generators
 from rlcli.engine.optimizer import Optimizer
+from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvMaker
 from rlcli.errors import RunError
 from rlcli.loop.display import Display
 from rlcli.loop.episodes import Episode, summarize
-from rlcli.loop.evaluation import Evaluation, apart, evaluate
 from rlcli.loop.learner import Learner
-from rlcli.loop.saver import Saver
 from rlcli.loop.stop import SafeToStop, StopRequest
-from rlcli.loop.video import clip_summary
 from rlcli.policy import Policy
-from rlcli.schema import Config
+from rlcli.run.checkpointer import Saver
+from rlcli.run.evaluation import Evaluation, evaluate
+from rlcli.run.video import clip_summary
+from rlcli.settings.schema import Config
 from rlcli.store.metrics import Metrics
 
 _RECENT_EPISODES = 20
@@ -161,7 +161,7 @@ class Trainer:
         try:
             for callback in self.callbacks:
                 event = LogEvent(steps, dict(values), episodes, Policy(self.agent), self._end)
-                with apart(self.agent):
+                with fork_rng(self.agent.device):
                     values |= _own_metrics(callback(event))
         except Exception:  # training's state is whole, so a callback's failure need lose no steps
             self.metrics.scalars(steps, seconds, values)
@@ -174,7 +174,7 @@ class Trainer:
 
     def _diagnostics(self) -> dict[str, float]:
         # Forked, so that log.every cannot change training.
-        with forked_generators(self.collector.device), torch.no_grad(), self.agent.inferring():
+        with fork_rng(self.collector.device), torch.no_grad(), self.agent.inferring():
             tensors = self.agent.diagnostics(*self.learner.recent_inputs())
         arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
         return {

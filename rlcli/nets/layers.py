@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
-from rlcli.settings import locate
+from rlcli.settings.recipe import locate
 
 Layer = TypeVar("Layer", bound=nn.Module)
 

@@ -1,0 +1,1 @@
+"""Compiling a step to a native function, and tuning it for the CPU."""

@@ -1,0 +1,1 @@
+"""Running a step on a GPU: transfers and CUDA graphs."""

@@ -1,0 +1,1 @@
+"""One run: build, train, resume, load and evaluate it."""

@@ -1,0 +1,43 @@
+"""Opening a checkpoint's policy."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from rlcli.algos import Agent
+from rlcli.engine.device import choose_device
+from rlcli.engine.rng import fork_rng
+from rlcli.policy import Policy
+from rlcli.run.build import build_agent
+from rlcli.settings import dotted
+from rlcli.settings.checking import parse
+from rlcli.settings.schema import Config
+from rlcli.spaces import Spaces
+from rlcli.store import trust as trusting
+from rlcli.store.checkpoint import Checkpoint
+from rlcli.store.manager import find_checkpoint
+
+
+def load(
+    path: str | os.PathLike[str],
+    checkpoint: str | int = "latest",
+    *,
+    device: str = "cpu",
+    trust: bool = False,
+) -> Policy:
+    """The policy in a checkpoint, or in a run's "latest", its "best" or the one at a step."""
+    agent = load_agent(find_checkpoint(os.fspath(path), checkpoint), trust)
+    return Policy(agent.to(choose_device(device, work=0)))
+
+
+def load_agent(checkpoint: Checkpoint, trust: bool, changes: Mapping[str, Any] = {}) -> Agent:
+    """`changes` holds dotted settings to build it with, such as algo.cvar."""
+    stored = checkpoint.policy
+    trusting.require(stored["config"], checkpoint.path, trust, networks_only=True)
+    config = parse(Config, dotted.updated(stored["config"], changes))
+    with fork_rng(torch.device("cpu")):  # the caller's numbers are not ours to use up
+        agent = build_agent(config, Spaces.from_data(stored["spaces"]))
+    agent.load_policy(stored["weights"])
+    return agent

@@ -1,0 +1,24 @@
+"""A run as Python sees it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlcli.envs.maker import Env, EnvFactory, EnvMaker
+from rlcli.settings.checking import parse
+from rlcli.settings.schema import EnvSettings
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    config: dict[str, Any] = field(repr=False)  # with every `auto` settled
+    result: dict[str, Any]  # what result.json holds
+    factory: EnvFactory | None = field(default=None, repr=False)
+
+    def make_env(self, **kwargs: Any) -> Env:
+        """An env that gives the raw observations which this run's policy takes."""
+        return EnvMaker(parse(EnvSettings, self.config["env"], "env."), self.factory)(**kwargs)
+
+    def __fspath__(self) -> str:
+        return str(self.path)

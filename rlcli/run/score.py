@@ -1,0 +1,142 @@
+"""Scoring a checkpoint on fresh episodes."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, Literal
+
+import numpy as np
+
+from rlcli import machine, seeding
+from rlcli.engine.device import choose_device, computing
+from rlcli.envs.maker import EnvFactory, EnvMaker, name_of
+from rlcli.errors import UsageError
+from rlcli.run import evaluation, video
+from rlcli.run.load import load_agent
+from rlcli.settings import Auto, Count, NonNegativeInt, PositiveFraction, Section, dotted
+from rlcli.settings.checking import parse
+from rlcli.settings.schema import Config, EvalEnvSettings
+from rlcli.store import trust
+from rlcli.store.checkpoint import Checkpoint
+from rlcli.store.manager import find_checkpoint
+from rlcli.store.outputs import home_of, output_path, write_output
+
+
+class EvalOptions(Section):
+    """What is left as None is as it was in training."""
+
+    episodes: Count | None = None
+    seed: NonNegativeInt = 0
+    checkpoint: str | NonNegativeInt = "latest"
+    deterministic: bool = True
+    num_envs: Count | Auto | None = None
+    max_steps: Count | Auto | None = None
+    cvar: PositiveFraction | None = None
+    env: EvalEnvSettings = EvalEnvSettings()
+    video: bool = False
+    out: str | None = None
+    render: Literal["human"] | None = None
+    device: str | NonNegativeInt = "cpu"
+    trust: bool = False
+
+    def __post_init__(self) -> None:
+        if self.out is not None:
+            if not self.video:
+                raise UsageError("out= names the video, so it needs video=true.")
+            output_path(self.out, ".mp4")
+        if self.render and self.num_envs not in (None, "auto", 1):
+            raise UsageError("render=human shows one episode at a time. Leave num_envs out.")
+
+
+def read_options(values: Mapping[str, Any]) -> EvalOptions:
+    """From dotted settings. Those that training also has may be spelled as they are there."""
+    spellings = {"env": "env.id", "algo.cvar": "cvar", "env.num_envs": "num_envs"}
+    flat = {key.removeprefix("eval."): value for key, value in dotted.flatten(values).items()}
+    return parse(EvalOptions, dotted.updated({}, {spellings.get(k, k): v for k, v in flat.items()}))
+
+
+def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None) -> dict[str, Any]:
+    checkpoint = find_checkpoint(path, options.checkpoint)
+    stored = checkpoint.policy["config"]
+    trust.require(stored, checkpoint.path, options.trust)
+    changes = _changes(options, checkpoint)
+    config = parse(Config, dotted.updated(stored, changes))
+    agent = load_agent(checkpoint, options.trust, changes)
+    maker = _env_maker(config, options, factory)
+    evaluation.require_fit(agent.blueprint.spaces, maker)
+    if options.render:
+        video.require_window(maker, "render=human")
+    if options.video:
+        video.require_frames(maker, "video=true")
+
+    device = choose_device(config.device, work=0)
+    threads = min(int(config.threads), machine.cores())
+    # Not the episodes that training evaluated on, which chose the best checkpoint.
+    seed = seeding.derive(options.seed, "rlcli eval")
+    shown: dict[str, Any] = {"render_mode": options.render} if options.render else {}
+    video_path = _video_path(checkpoint, maker, options) if options.video else None
+    with computing(device, threads):
+        agent.to(device)
+        if video_path:
+            write_output(video_path, video.mp4(agent, maker, config.eval, seed))
+        played = evaluation.evaluate(agent, maker, config.eval, seed, **shown)
+    returns = played.returns
+    return {
+        "checkpoint": str(checkpoint.path),
+        "step": checkpoint.policy["step"],
+        "env": maker.name,
+        "return_mean": played.return_mean,
+        "return_std": float(np.std(returns)),
+        "return_ci95": confidence_interval(returns),
+        "returns": returns,
+        "lengths": [episode.length for episode in played.episodes],
+        "cut_short": played.cut_short,
+        "step_cap": played.step_cap,
+        "info": played.info,
+        "video": video_path and str(video_path),
+    }
+
+
+def _changes(options: EvalOptions, checkpoint: Checkpoint) -> dict[str, Any]:
+    """The options, as dotted settings of the stored config."""
+    algo = checkpoint.policy["config"]["algo"]
+    if options.cvar is not None and "cvar" not in algo:
+        raise UsageError(f"cvar applies to iqn, and {checkpoint.path} comes from {algo['name']}.")
+    chosen = {
+        "eval.episodes": options.episodes,
+        "eval.deterministic": options.deterministic,
+        "eval.num_envs": 1 if options.render else options.num_envs,
+        "eval.max_steps": options.max_steps,
+        "algo.cvar": options.cvar,
+        "device": options.device,
+    }
+    return {key: value for key, value in chosen.items() if value is not None}
+
+
+def _env_maker(config: Config, options: EvalOptions, factory: EnvFactory | None) -> EnvMaker:
+    """The options beat training's evaluation env, which beats its training env."""
+    settings = options.env.over(config.eval.env.over(config.env))
+    if factory is None or (config.eval.env.id and name_of(factory) == config.env.id):
+        return EnvMaker(settings)
+    return EnvMaker(replace(settings, id=name_of(factory)), factory)
+
+
+def _video_path(checkpoint: Checkpoint, maker: EnvMaker, options: EvalOptions) -> Path:
+    if options.out:
+        return output_path(options.out, ".mp4")
+    env = re.sub(r"[^\w.-]+", "-", maker.name).strip("-")
+    name = f"{env}_step{checkpoint.policy['step']:d}_seed{options.seed}.mp4"
+    return home_of(checkpoint.path) / "videos" / name
+
+
+def confidence_interval(values: list[float]) -> list[float] | None:
+    """Student's 95% interval for the mean. One value gives none."""
+    if len(values) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return [fmean(values) - reach, fmean(values) + reach]

@@ -1,0 +1,173 @@
+"""Training a new run, and seeing any run through to its end."""
+
+import shlex
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, closing, contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcli import store
+from rlcli.config.job import Job
+from rlcli.config.writing import written
+from rlcli.console import say
+from rlcli.engine.rng import fork_rng
+from rlcli.envs.maker import EnvFactory
+from rlcli.errors import RunError, UsageError
+from rlcli.formatting import counted
+from rlcli.loop.trainer import Callback, Progress, Trainer
+from rlcli.run.checkpointer import Saver
+from rlcli.run.result import Run
+from rlcli.run.setup import Plan, Setup, make_plan, require_room_for_replay, set_up
+from rlcli.settings import dotted
+from rlcli.settings.schema import Config
+from rlcli.spaces import Spaces
+from rlcli.store import trust
+from rlcli.store.files import write_json
+from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
+from rlcli.store.manager import CheckpointManager, find_checkpoint
+from rlcli.store.metrics import Metrics
+
+# These change what weights mean without changing their shapes.
+_UNSEEN_IN_WEIGHTS = ("algo.activation", "head._target_", "head.output_activation", "head.squash")
+
+
+def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
+    launch_folder = Path.cwd()  # which an env may leave as it is made
+    plan = check(job, factory, callbacks)
+    config = plan.config
+    if config.preset and "config_from" not in job.typed:
+        changes = " ".join(f"{key}={written(value)}" for key, value in job.preset_changes.items())
+        say(f"Preset {config.preset} (preset=none leaves it out): {changes}")
+    with set_up(plan) as setup, ExitStack() as stack:
+        with chdir(launch_folder):
+            folder = _folder_for(config)
+            stack.enter_context(folder.locked())
+            folder.require_unused()
+            with writing(folder.path):
+                store_config(folder, setup)
+                folder.write_origin()
+        with reporting_failure(folder):
+            setup.learner.collector.begin(config.seed)
+            result = run_to_end(setup, folder, Progress())
+    return Run(folder.path, setup.settled, result, factory)
+
+
+def _folder_for(config: Config) -> RunFolder:
+    if config.out:
+        return RunFolder(Path(config.out).expanduser())
+    label = config.name or f"{config.algo['name']}_{config.env.id}"
+    return RunFolder(new_folder(label, dated=not config.name))
+
+
+def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Plan:
+    """All the checks of a new run that need no folder and no training envs."""
+    if out := job.config["out"]:
+        RunFolder(Path(out).expanduser()).require_unused()
+    plan = make_plan(job.config, job.typed, factory, callbacks)
+    require_room_for_replay(plan)
+    return start_from_weights(plan)
+
+
+def start_from_weights(plan: Plan) -> Plan:
+    """Nothing that the other run names is imported, so it needs no trust."""
+    if not (source := plan.config.init_from):
+        return plan
+    try:
+        checkpoint = find_checkpoint(source)
+        theirs = dotted.flatten(checkpoint.policy["config"])
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error}") from None
+    try:
+        plan.agent.load_policy(checkpoint.policy["weights"])
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error} Give this run the same networks.") from None
+    ours = dotted.flatten(asdict(plan.config))
+    for key in _UNSEEN_IN_WEIGHTS:
+        if key in ours and key in theirs and str(ours[key]).lower() != str(theirs[key]).lower():
+            say(f"init_from was trained with {key}={theirs[key]}, and this run has {ours[key]}.")
+    # The very checkpoint, since a run's latest moves on.
+    return replace(plan, config=replace(plan.config, init_from=str(checkpoint.path.absolute())))
+
+
+def store_config(folder: RunFolder, setup: Setup) -> None:
+    trust.remember(setup.settled, folder.path)
+    folder.write_config(setup.settled)
+
+
+@contextmanager
+def reporting_failure(folder: RunFolder) -> Iterator[None]:
+    """Leave word of an error in the folder, and tell the user how to carry on."""
+    resume = f"rlcli resume {shlex.quote(str(folder.path))}"
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Stopped. Continue with: {resume}")
+        raise
+    except Exception as error:
+        with suppress(OSError):
+            folder.write_failure(traceback.format_exc())
+        if isinstance(error, OSError) and _is_from_store(error):
+            raise RunError(
+                f"Cannot write to {folder.path}: {error.strerror}. Earlier checkpoints are sound. "
+                f"Once that is fixed, continue with: {resume}"
+            ) from error
+        if CheckpointManager(folder.path).newest_first():
+            say(f"The run has failed. To continue from its last checkpoint: {resume}")
+        raise
+
+
+def _is_from_store(error: OSError) -> bool:
+    """Whether the file at fault is the run's, and not the env's. A failed write names no file."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__package__") == store.__name__ for frame in frames)
+
+
+def run_to_end(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    """Train from wherever `setup` stands, and write and return the result."""
+    plan, learner, settled = setup.plan, setup.learner, setup.settled
+    say(
+        f"Training {settled['algo']['name']} on {plan.maker.name} for {learner.budget:,} steps "
+        f"({plan.device}, {counted(settled['threads'], 'thread')}) in {folder.path}"
+    )
+    _report_inputs(plan.agent.blueprint.spaces)
+    if not learner.planned_updates:
+        say("Nothing will be learned, since the run ends before its first update. Raise steps.")
+    home = folder.path.absolute()  # an env may change the working folder
+    (home / FAILURE).unlink(missing_ok=True)
+    if settled["compile"]:
+        with fork_rng(plan.agent.device):
+            setup.backend.accelerate()
+    with closing(Metrics(home, learner.collector.steps, progress.log_sizes)) as metrics:
+        if not progress.log_sizes:
+            metrics.hyperparameters(dotted.flatten(settled))
+        saver = Saver(learner, settled, CheckpointManager(home))
+        trainer = Trainer(
+            plan.config, learner, progress, metrics, saver, plan.eval_maker, plan.callbacks
+        )
+        evaluation = trainer.run()
+    result = {
+        "steps": learner.collector.steps,
+        "updates": learner.updates,
+        "train_seconds": progress.train_seconds,
+        "backend": setup.backend.name,
+        "ended_by": progress.ended_by,
+        "return_mean": evaluation.return_mean,
+        "return_std": float(np.std(evaluation.returns)),
+        "eval_episodes": len(evaluation.episodes),
+        "eval_cut_short": evaluation.cut_short,
+        "info": evaluation.info,
+    }
+    write_json(home / RESULT, result)
+    return result
+
+
+def _report_inputs(spaces: Spaces) -> None:
+    for part in spaces.observation_parts:
+        if (layout := spaces.layout(part)) != "flat":
+            say(f"{part.name} {part.shape} is an image, {layout} (env.image_layout changes that).")
+    if spaces.masked:
+        say("The env's action masks are in use.")

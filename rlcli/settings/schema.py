@@ -1,0 +1,106 @@
+"""The types of a run's settings. configs/config.yaml gives their defaults and meanings."""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from rlcli.errors import UsageError
+from rlcli.settings import Auto, Count, NonNegativeInt, Positive, Real, Section
+
+EnvCount = Annotated[int, msgspec.Meta(ge=1, le=4096)]  # replay links are 16-bit distances
+Vectorizer = Literal["auto", "sync", "async", "native", "envpool"]
+Importable = str | dict[str, Any]  # an import path, or a `_target_` with its arguments
+
+
+class EnvSettings(Section):
+    id: str
+    kwargs: dict[str, Any]
+    wrappers: list[Importable]
+    max_episode_steps: Count | None
+    num_envs: EnvCount
+    vectorizer: Vectorizer
+    frame_stack: Annotated[int, msgspec.Meta(ge=1, le=256)] | Auto
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"]
+    normalize_obs: bool
+    normalize_reward: bool
+    atari_preprocessing: bool | Auto
+    clip_reward: bool | Auto
+    life_loss_ends: bool
+    info_keys: list[str]
+    restore: Literal["auto", "replay", "never"]
+
+
+class EvalEnvSettings(Section):
+    id: str | None = None
+    kwargs: dict[str, Any] | None = None
+    wrappers: list[Importable] | None = None
+    max_episode_steps: Count | None = None
+    info_keys: list[str] | None = None
+
+    def over(self, env: EnvSettings) -> EnvSettings:
+        changes = {k: v for k, v in vars(self).items() if v is not None}
+        changes["kwargs"] = env.kwargs | (self.kwargs or {})
+        return replace(env, **changes)
+
+
+class EvalSettings(Section):
+    every: NonNegativeInt
+    episodes: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+    deterministic: bool
+    num_envs: EnvCount | Auto
+    max_steps: Count | Auto
+    video: bool
+    env: EvalEnvSettings
+
+
+class CheckpointSettings(Section):
+    every: NonNegativeInt | Auto
+    minutes: Positive
+    keep: Count
+    replay: bool
+
+    def pace(self) -> tuple[int, float]:
+        """The steps between checkpoints, and the seconds that must pass as well."""
+        return (50_000, 5.0) if self.every == "auto" else (self.every, 0.0)
+
+
+class LogSettings(Section):
+    every: Count | Auto
+
+    def interval(self, steps: int, num_envs: int) -> int:
+        """Many envs make many steps a second, and a fixed interval would cost them dear."""
+        if self.every == "auto":
+            return max(1000, min(250 * num_envs, steps // 10))
+        return self.every
+
+
+class Config(Section):
+    steps: Count
+    seed: NonNegativeInt
+    name: str | None
+    out: str | None
+    device: str | NonNegativeInt
+    threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] | Auto
+    compile: bool | Auto
+    init_from: str | None
+    trust: bool
+    max_time: Positive | None
+    target_return: Real | None
+    callbacks: list[Importable]
+    env: EnvSettings
+    eval: EvalSettings
+    checkpoint: CheckpointSettings
+    log: LogSettings
+    # Each of these names a class, which checks its own settings.
+    algo: dict[str, Any]
+    head: dict[str, Any]
+    encoder: dict[str, Any]
+    preset: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda|(cuda:)?\d+", str(self.device)):
+            raise UsageError(f"device={self.device} is not auto, cpu, cuda (a GPU), cuda:N or N.")
+        if self.target_return is not None and not self.eval.every:
+            raise UsageError("target_return is judged by evaluation, which eval.every=0 turns off.")

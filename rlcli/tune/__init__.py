@@ -1,0 +1,1 @@
+"""`rlcli tune`: searching for better settings."""

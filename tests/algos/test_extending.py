@@ -1,0 +1,172 @@
+"""The examples in the docs on algorithms, Python and extending, run as they are written."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from learning_envs import ONE, curves
+
+import rlcli
+from rlcli.algos import OffPolicy
+from rlcli.algos.off_policy import OffPolicySettings, Update
+from rlcli.config.composer import Composer
+from rlcli.heads import Head
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```(?:{language})\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Writes the files of the example, each of which opens with its path as a comment."""
+    for block in blocks("extending.md", "python|yaml"):
+        path = tmp_path / block.partition("\n")[0].removeprefix("# ")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("parts", None)
+
+
+@pytest.mark.usefixtures("example")
+def test_the_example_trains_eagerly_says_why_and_loads(cli):
+    (command,), (notice,) = blocks("extending.md", "sh"), blocks("extending.md", "text")
+    done = cli(*shlex.split(command)[1:], "out=run", "eval.episodes=1")
+    assert notice in done.stdout + done.stderr
+    assert rlcli.load("run").distribution([1, 0, 0]).keys() == {"center", "log_scale"}
+    assert "weighted" in cli("list", "--config-dir", "conf").stdout
+
+
+@pytest.mark.usefixtures("example")
+def test_the_examples_parts_learn_and_take_overrides(train):
+    run = train(
+        "algo=weighted head=laplace encoder=waves encoder.waves=8 algo.sharpness=2",
+        "env=learning_envs:Aim env.kwargs.actions=infinite",
+        "steps=1280 algo.rollout_steps=64 algo.hidden=[8] algo.lr=0.02 algo.lr_schedule=linear",
+        config_dir="conf",
+    )
+    policy = rlcli.load(run)
+    assert policy.act(ONE) == pytest.approx([2], abs=0.3)
+    assert policy.get_weights()["actor.trunk.encoder.project.weight"].shape == (8, 1)
+    assert {"train/weight", "head/center_mean"} <= curves(run).keys()
+
+
+@pytest.mark.usefixtures("example")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "algo=sac env=Pendulum encoder=waves algo.warmup_steps=4",
+        "algo=iqn env=CartPole encoder=waves algo.warmup_steps=4",
+        "algo=a2c env=Blackjack algo.rollout_steps=4 "
+        "encoder.preprocessor={_target_:parts.Waves,waves:32}",
+    ],
+)
+def test_an_encoder_serves_the_built_in_algorithms(train, settings):
+    def waves(steps):
+        run = train(settings, f"steps={steps} algo.hidden=[8] eval.max_steps=2", config_dir="conf")
+        return [x for name, x in rlcli.load(run).get_weights().items() if "project.weight" in name]
+
+    before, after = waves(4), waves(20)
+    assert all(np.any(a != b) for a, b in zip(before, after, strict=True))
+    assert len(after) == (1 if "iqn" in settings else 2)
+
+
+@pytest.mark.usefixtures("example")
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("algo=ppo env=CartPole head=laplace", "cannot serve.*categorical"),
+        ("algo=weighted env=CartPole algo.sharpness=-1", "algo.sharpness"),
+        ("algo=ppo env=CartPole encoder=waves encoder.wavs=3", "Did you mean encoder.waves"),
+        ("algo=ppo env=CartPole encoder._target_=parts.Nothing", "cannot be imported"),
+        ("algo=ppo env=CartPole algo._target_=parts.Waves", "must name a subclass"),
+    ],
+)
+def test_mistakes_with_ones_own_parts_are_named(train, settings, message):
+    with pytest.raises(rlcli.UsageError, match=message):
+        train(settings, config_dir="conf")
+
+
+class Values(Head):
+    serves = "discrete"
+
+    def __init__(self, in_features, choices, layers):
+        super().__init__(in_features, choices[0], layers=layers)
+
+
+class QLearning(OffPolicy):
+    """Only what the docs ask of an off-policy algorithm. It explores at random throughout."""
+
+    Settings, heads = OffPolicySettings, (Values,)
+
+    def __init__(self, settings, blueprint):
+        super().__init__(settings, blueprint)
+        self.trunk = self.make_trunk("q", settings.hidden)
+        self.head = self.make_head(self.trunk)
+        self.optimizer = self.make_optimizer(self.trunk, self.head)
+
+    def q(self, obs):
+        return self.head(self.trunk(self.observe(obs), {})[0])
+
+    def act(self, obs, state, deterministic):
+        return self.q(obs).argmax(1, keepdim=True), state
+
+    def explore(self, obs, state):
+        action = torch.rand_like(self.q(obs)).argmax(1, keepdim=True)
+        return action, {"action": action}, state
+
+    def updates(self):
+        return [Update(self.update)]
+
+    def update(self, batch):
+        target = self.td_target(batch, self.q(batch.next_obs).amax(1).detach())
+        loss = (self.q(batch.obs).gather(1, batch.action)[:, 0] - target).square().mean()
+        self.optimizer.minimize(loss)
+        return {"loss/q": loss}
+
+
+def test_an_off_policy_algorithm_and_its_head_can_be_written_from_nothing(train, tmp_path):
+    (tmp_path / "conf/algo").mkdir(parents=True)
+    (tmp_path / "conf/algo/q.yaml").write_text(
+        "defaults: [shared/off_policy, _self_]\n_target_: test_extending.QLearning"
+    )
+    settings = "algo=q env=learning_envs:Gamble steps=1100 algo.hidden=[8] algo.lr=0.05"
+    policy = rlcli.load(train(settings, config_dir="conf"))
+    assert policy.act(ONE) == 0
+    assert policy.agent.q({"observation": torch.ones(1, 1, 1)})[0].tolist() == pytest.approx(
+        [5, 4], abs=0.7
+    )
+
+
+def test_a_part_that_is_replaced_or_removed_is_not_found_any_more():
+    head, features = Head(2, 3), torch.ones(1, 2)
+    head.output = torch.nn.Identity()
+    assert head(features).tolist() == [[1, 1]]
+    head.add_module("output", torch.nn.Softmax(1))
+    assert head(features).tolist() == [[0.5, 0.5]]
+    del head.output
+    assert not hasattr(head, "output")
+
+
+def test_the_python_examples_run():
+    names = {}
+    for code in blocks("algorithms.md", "python") + blocks("python.md", "python"):
+        exec(code, names)
+    assert names["values"].shape == (5, 3, 8)
+    assert names["run"].result["ended_by"] == "callback"
+    assert "custom/upright_value" in curves(names["run"])
+
+
+def test_every_setting_of_an_algorithm_or_head_is_in_the_docs():
+    composer, text = Composer(), (DOCS / "algorithms.md").read_text()
+    for group in "algo", "head":
+        for option in composer.options(group):
+            keys = composer.draft([f"{group}={option}", "preset=none"]).config[group]
+            assert {key for key in keys if f"`{key}`" not in text} <= {"_target_", "name"}

@@ -1,0 +1,198 @@
+"""Choosing a device, and keeping every tensor on it. The tests marked gpu need a card."""
+
+import numpy as np
+import pytest
+import torch
+from run_tools import assert_close_weights, weights
+from simulated_gpu import simulated_gpu
+
+import rlcli
+from rlcli.config.composer import Composer
+from rlcli.engine import internals
+from rlcli.engine.cuda import gpu
+from rlcli.engine.device import choose_device
+from rlcli.engine.internals import tree_leaves, tree_map_only
+from rlcli.loop.stop import StopRequest
+from rlcli.run.setup import make_plan, set_up
+
+OFF_POLICY = "algo.hidden=[16] algo.batch_size=16 algo.warmup_steps=30"
+CASES = {
+    "sac": f"algo=sac env=Pendulum {OFF_POLICY} head.smoothing=0.5 env.normalize_reward=true",
+    "td3": f"algo=td3 env=Pendulum {OFF_POLICY} algo.n_step=2 env.frame_stack=2",
+    "ddpg": f"algo=ddpg env=Pendulum {OFF_POLICY} algo.prioritized=true",
+    "iqn": f"algo=iqn env=Taxi {OFF_POLICY} encoder=gru algo.sequence_length=2 algo.munchausen=0.9",
+    "ppo": "algo=ppo env=Pendulum algo.rollout_steps=16 encoder=lstm env.normalize_obs=true",
+    "a2c": "algo=a2c env=Taxi algo.critic_outputs=per_action",
+}
+each_algorithm = pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
+
+
+def plan_for(settings, device):
+    return make_plan(Composer().job([*settings.split(), "preset=none", device]).config)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cards", "work", "expected"),
+    [
+        ("auto", 0, 10**9, "cpu"),
+        ("auto", 2, 10**9, "cuda:0"),
+        ("auto", 2, 10**3, "cpu"),
+        ("cpu", 2, 10**9, "cpu"),
+        ("cuda", 1, 0, "cuda:0"),
+        ("cuda:1", 2, 0, "cuda:1"),
+        (1, 2, 0, "cuda:1"),
+    ],
+)
+def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, cards, work, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cards > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    assert choose_device(wanted, work) == torch.device(expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "threads"),
+    [
+        ("algo=sac env=Pendulum", 8),
+        ("algo=sac env=Pendulum algo.hidden=[32,32]", 1),
+        ("algo=sac env=Pendulum algo.hidden=[128,128]", 2),
+        ("algo=sac env=Pendulum algo.hidden=[128,128] compile=false", 1),
+        ("algo=sac env=Pendulum algo.hidden=[128,128] steps=100", 1),  # too short to compile
+        ("algo=sac env=Pendulum algo.hidden=[128,128] threads=3", 3),
+        ("algo=sac env=Pendulum algo.hidden=[128,128] env.vectorizer=async", 1),
+        ("algo=sac env=Pendulum compile=false", 8),
+        ("algo=iqn env=CartPole algo.fractions=8", 2),
+        ("algo=iqn env=CartPole algo.fractions=1", 1),
+        ("algo=ppo env=CartPole algo.hidden=[128,128] algo.batch_size=512", 2),
+        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512", 8),
+        ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512 encoder=lstm", 2),
+    ],
+)
+def test_threads_go_to_large_products_alone(monkeypatch, settings, threads):
+    monkeypatch.setattr("rlcli.machine.cores", lambda: 64)
+    with set_up(plan_for(settings, "device=cpu")) as setup:
+        assert setup.settled["threads"] == torch.get_num_threads() == threads
+
+
+def test_a_missing_card_is_refused(cli):
+    assert "device=auto" in cli("train", "env=CartPole", "device=cuda:99", status=2).stderr
+
+
+@each_algorithm
+def test_steps_keep_to_the_agents_device(settings, monkeypatch):
+    """Meta tensors refuse to mix with others or to give their values, much as a capture does."""
+    meta = torch.device("meta")
+    # Keeps each parameter the same object, as a move to a card does.
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    with set_up(plan_for(settings, "device=cpu")) as setup:
+        learner = setup.learner
+        columns = (getattr(learner, "replay", None) or learner.rollout).columns.tensors
+        columns.update({name: tensor.to(meta) for name, tensor in columns.items()})
+        setup.plan.agent.to_empty(device=meta)
+        for step in setup.backend.steps:
+            inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(meta), step.inputs)
+            assert {output.device for output in tree_leaves(step.function(*inputs))} == {meta}
+
+
+def test_running_out_of_memory_is_explained(train):
+    def exhaust(event):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with pytest.raises(rlcli.RunError, match="cpu ran out of memory"):
+        train(CASES["a2c"], "steps=40", callbacks=[exhaust])
+
+
+@each_algorithm
+@pytest.mark.parametrize("free_memory", [2**40, 0], ids=["roomy", "full"])
+def test_a_simulated_card_learns_exactly_as_the_cpu_does(train, settings, free_memory):
+    """Its checkpoint resumes on the CPU and back, with a replay buffer that wraps."""
+    wrapping = "algo.buffer_size=40" if OFF_POLICY in settings else ""
+    words = settings, wrapping, "env.num_envs=2 env.max_episode_steps=13 device=cpu"
+    with simulated_gpu(free_memory):
+        run = train(*words, "steps=64")
+    run = rlcli.resume(run, steps=96, quiet=True)
+    with simulated_gpu(free_memory):
+        run = rlcli.resume(run, steps=160, quiet=True)
+    expected = train(*words, "steps=64")
+    for steps in 96, 160:
+        expected = rlcli.resume(expected, steps=steps, quiet=True)
+    np.testing.assert_equal(weights(run), weights(expected))
+
+
+def fail(*arguments):
+    raise RuntimeError("no such kernel\nand a long explanation")
+
+
+@pytest.mark.parametrize(
+    ("fuse", "capture", "notice", "backend"),
+    [
+        (fail, None, "Running without fused kernels: no such kernel", "cuda-graph"),
+        (lambda *_: lambda: None, None, "without fused kernels: a compiled step dis", "cuda-graph"),
+        (fail, fail, "Running eagerly: capturing a CUDA graph failed: no such kernel", "eager"),
+        (fail, lambda job: lambda: None, "Running eagerly: a compiled step disagreed", "eager"),
+    ],
+    ids=["fusing fails", "fused kernels disagree", "capture fails", "the graph disagrees"],
+)
+def test_a_failure_on_the_card_costs_only_speed(
+    train, capsys, monkeypatch, fuse, capture, notice, backend
+):
+    monkeypatch.setattr(internals, "fuse", fuse)
+    words = [*CASES["sac"].split(), "preset=none", "steps=50", "eval.episodes=1"]
+    with simulated_gpu(**({"capture": capture} if capture else {})):
+        run = rlcli.train(words, compile=True, device="cpu")
+    assert notice in capsys.readouterr().err
+    assert run.result["backend"] == backend
+    np.testing.assert_equal(weights(run), weights(train(*words, device="cpu")))
+
+
+def test_fused_kernels_stand_in_on_a_simulated_card(train, capsys, monkeypatch, build_cache):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(build_cache / "inductor"))
+    words = [*CASES["sac"].split(), "preset=none", "steps=50", "eval.episodes=1"]
+    with simulated_gpu():
+        run = rlcli.train(words, compile=True, device="cpu")
+    assert "Running" not in capsys.readouterr().err
+    assert run.result["backend"] == "cuda-graph"
+    assert_close_weights(run, train(*words, device="cpu"))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+@each_algorithm
+class TestOnACard:
+    def test_fused_graphs_learn_as_eager_steps_do(self, train, capsys, settings):
+        words = [*settings.split(), "preset=none", "steps=48", "eval.episodes=1", "device=cuda"]
+        run = rlcli.train(words, compile=True)
+        assert "Running" not in capsys.readouterr().err
+        assert run.result["backend"] == "cuda-graph"
+        assert_close_weights(run, train(*words))
+
+    def test_a_run_moves_between_the_card_and_the_cpu(self, train, settings):
+        run = train(settings, "steps=80 device=cuda")
+        obs, _ = run.make_env().reset(seed=0)
+        on_card, on_cpu = (rlcli.load(run, device=place).act(obs) for place in ("cuda", "cpu"))
+        np.testing.assert_allclose(on_card, on_cpu, atol=1e-3)
+        for steps, device in (160, "cpu"), (240, "cuda"):
+            run = rlcli.resume(run, steps=steps, device=device, quiet=True)
+            assert (run.result["steps"], run.config["device"][:4]) == (steps, device)
+
+    def test_a_full_card_learns_as_a_roomy_one(self, train, monkeypatch, settings):
+        roomy = train(settings, "steps=48 device=cuda")
+        monkeypatch.setattr(gpu, "free_memory", lambda device: 0)
+        assert_close_weights(train(settings, "steps=48 device=cuda"), roomy)
+
+    def test_the_loop_waits_only_at_the_end_of_a_step(self, monkeypatch, settings):
+        def wait(device):
+            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.synchronize(device)
+            torch.cuda.set_sync_debug_mode("error")
+
+        with set_up(plan_for(settings, "device=cuda")) as setup:
+            learner = setup.learner
+            learner.collector.begin(seed=0)
+            monkeypatch.setattr(gpu, "wait", wait)
+            try:
+                for _ in range(100):
+                    learner.collector.step(learner)
+                    learner.learn(StopRequest())
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        assert learner.updates

@@ -1,0 +1,103 @@
+"""The kernels that stand in for torch's own, against products in double precision."""
+
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlcli.engine.cpu import compiler
+from rlcli.engine.cpu.matmul import SWAPS
+from rlcli.engine.kernels import quicker_kernels
+from rlcli.engine.trace import record
+
+
+@pytest.mark.parametrize("shape", [(5, 1, 7), (5, 3, 1), (128, 130, 140)])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_tape_with_its_products_swapped_computes_the_same(shape, batch):
+    rows, inner, columns = shape
+    generator = torch.Generator().manual_seed(0)
+    left = torch.randn(*batch, inner, rows, generator=generator).mT
+    right = torch.randn(*batch, inner, columns, generator=generator)
+    bias, result = torch.randn(columns, generator=generator), torch.zeros(*batch, rows, columns)
+    product = torch.baddbmm if batch else torch.addmm
+
+    tape, inputs = record(lambda: result.copy_(product(bias, left, right, beta=0.5, alpha=2)))
+    left += 1  # the tape reads live memory
+    tape.play(inputs, SWAPS)
+    expected = 0.5 * bias.double() + 2 * left.double() @ right.double()
+    torch.testing.assert_close(result.double(), expected, rtol=1e-4, atol=1e-4)
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "a slice": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
+    "every other": lambda x: x.repeat_interleave(2, -1)[..., ::2],
+    "expanded": lambda x: x[..., :1].expand_as(x),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads):
+    if threads == 1:
+        pairs = [*itertools.product(["contiguous", "transposed"], repeat=2)]
+        pairs += ("a slice", "every other"), ("expanded", "a slice")
+        cases = [((), (9, 21, 50), pair) for pair in pairs]
+        cases += [((), (50, 21, 2), pair) for pair in pairs[:4]]
+        cases += [((), (1, 300, 301), pairs[1])]
+    else:  # one that three threads share unevenly, one for two, and one beyond the microkernel
+        shapes = (101, 90, 95), (3, 500, 400), (330, 331, 332)
+        cases = [((), shape, ("contiguous", "contiguous")) for shape in shapes]
+    cases += [((2,), (70, 110, 120), ("transposed", "contiguous"))]
+
+    generator, operands, results = torch.Generator().manual_seed(0), [], []
+    for batch, (rows, inner, columns), layouts in cases:
+        shapes = (*batch, rows, inner), (*batch, inner, columns)
+        # Each lies past the start of its memory, as weights do in an optimiser's vector.
+        drawn = (torch.randn(2, *shape, generator=generator)[1] for shape in shapes)
+        operands.append([LAYOUTS[name](x) for name, x in zip(layouts, drawn, strict=True)])
+        results.append(torch.zeros(*batch, rows, columns))
+
+    tape, inputs = record(
+        lambda: [x.copy_(left @ right) for x, (left, right) in zip(results, operands, strict=True)]
+    )
+    for result in results:
+        result.zero_()
+    (entry,) = compiler.build_missing([tape], threads)
+    compiler.load(entry, inputs)()
+    expected = [left.double() @ right.double() for left, right in operands]
+    torch.testing.assert_close([x.double() for x in results], expected, rtol=1e-4, atol=2e-4)
+    assert (b"omp_get_thread_num" in entry.library().read_bytes()) == (threads > 1)
+
+
+@given(
+    layouts=st.tuples(*[st.sampled_from(list(LAYOUTS))] * 2),
+    batch=st.sampled_from([(), (2,)]),
+    rows=st.sampled_from([3, 130]),
+)
+def test_quicker_kernels_give_torchs_values_and_gradients(layouts, batch, rows):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (*batch, rows, 140), (*batch, 140, 150), (150,)
+    leaves = [torch.randn(shape, generator=generator) / 4 for shape in shapes]
+
+    def run(left, right, bias):
+        pair = [LAYOUTS[name](x) for name, x in zip(layouts, (left, right), strict=True)]
+        output = (torch.baddbmm if batch else torch.addmm)(bias, *pair).tanh()
+        roots = output.detach().relu().sqrt_().square()
+        return output, roots, *torch.autograd.grad(output.sum(), (left, right, bias))
+
+    expected = run(*(leaf.double().requires_grad_() for leaf in leaves))
+    with quicker_kernels():
+        found = run(*(leaf.requires_grad_() for leaf in leaves))
+    torch.testing.assert_close([x.double() for x in found], list(expected), rtol=1e-4, atol=2e-4)
+
+
+def test_torchs_own_kernels_are_back_after_training(train):
+    x = torch.linspace(-1e-3, 1e-3, 1 << 14)
+    before = x.tanh()
+    with quicker_kernels():
+        assert not torch.equal(x.tanh(), before)
+    train("algo=sac env=Pendulum algo.warmup_steps=10 steps=12 threads=1")
+    assert torch.equal(x.tanh(), before)
