@@ -3,17 +3,15 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 import torch
 
 from rlcli import machine
 from rlcli.engine.internals import linked_libraries
-from rlcli.engine.kernels import quicker_kernels
 from rlcli.errors import RunError, UsageError
 
 # Multiply-adds in one forward pass over a minibatch, from which on each choice pays.
-_WORK_FOR_QUICKER_KERNELS = 8_000_000
 _WORK_FOR_TWO_THREADS = 2_000_000
 _WORK_FOR_THREADS = 20_000_000
 _WORK_FOR_GPU = 8_000_000
@@ -93,12 +91,6 @@ def _on_card(device: torch.device) -> Iterator[None]:
     # cuDNN's other convolutions sum in an order that changes from run to run.
     with torch.cuda.device(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
         yield
-
-
-def eager_kernels(device: torch.device, work: int) -> AbstractContextManager[None]:
-    """The kernels that suit eager steps of this size."""
-    pays = device.type == "cpu" and work >= _WORK_FOR_QUICKER_KERNELS
-    return quicker_kernels() if pays else nullcontext()
 
 
 def _keep_freed_memory() -> None:

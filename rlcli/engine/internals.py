@@ -2,9 +2,7 @@
 
 import ctypes
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,26 +38,6 @@ def operator_named(name: str) -> Callable[..., Any]:
     """The operator behind a name that `Observer` reported, such as "aten.mm.default"."""
     found: Callable[..., Any] = operator.attrgetter(name)(torch.ops)
     return found
-
-
-@contextmanager
-def overriding(
-    kernels: Mapping[str, tuple[Callable[..., bool], Callable[..., Any]]],
-) -> Iterator[None]:
-    """Give each named operator a second CPU kernel, for the arguments that its predicate takes."""
-
-    def choose(suits: Any, ours: Any, usual: Any, keys: Any, *args: Any, **options: Any) -> Any:
-        if options or not suits(*args):
-            return usual.call_boxed(keys, *args, **options)
-        return ours(*args)
-
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        for name, (suits, ours) in kernels.items():
-            overload: Any = operator_named(name)
-            kernel = partial(choose, suits, ours, torch.library.get_kernel(overload, "CPU"))
-            with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
-                library.impl(overload, kernel, "CPU", with_keyset=True, allow_override=True)
-        yield
 
 
 def linked_libraries() -> ctypes.CDLL:

@@ -10,9 +10,9 @@ import rlcli
 from rlcli.config.composer import Composer
 from rlcli.engine import internals
 from rlcli.engine.cuda import gpu
-from rlcli.engine.device import choose_device
 from rlcli.engine.internals import tree_leaves, tree_map_only
 from rlcli.loop.stop import StopRequest
+from rlcli.run.auto import choose_device
 from rlcli.run.setup import make_plan, set_up
 
 OFF_POLICY = "algo.hidden=[16] algo.batch_size=16 algo.warmup_steps=30"

@@ -4,12 +4,9 @@ import itertools
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rlcli.engine.cpu import compiler
 from rlcli.engine.cpu.matmul import SWAPS
-from rlcli.engine.kernels import quicker_kernels
 from rlcli.engine.trace import record
 
 
@@ -70,34 +67,3 @@ def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads)
     expected = [left.double() @ right.double() for left, right in operands]
     torch.testing.assert_close([x.double() for x in results], expected, rtol=1e-4, atol=2e-4)
     assert (b"omp_get_thread_num" in entry.library().read_bytes()) == (threads > 1)
-
-
-@given(
-    layouts=st.tuples(*[st.sampled_from(list(LAYOUTS))] * 2),
-    batch=st.sampled_from([(), (2,)]),
-    rows=st.sampled_from([3, 130]),
-)
-def test_quicker_kernels_give_torchs_values_and_gradients(layouts, batch, rows):
-    generator = torch.Generator().manual_seed(0)
-    shapes = (*batch, rows, 140), (*batch, 140, 150), (150,)
-    leaves = [torch.randn(shape, generator=generator) / 4 for shape in shapes]
-
-    def run(left, right, bias):
-        pair = [LAYOUTS[name](x) for name, x in zip(layouts, (left, right), strict=True)]
-        output = (torch.baddbmm if batch else torch.addmm)(bias, *pair).tanh()
-        roots = output.detach().relu().sqrt_().square()
-        return output, roots, *torch.autograd.grad(output.sum(), (left, right, bias))
-
-    expected = run(*(leaf.double().requires_grad_() for leaf in leaves))
-    with quicker_kernels():
-        found = run(*(leaf.requires_grad_() for leaf in leaves))
-    torch.testing.assert_close([x.double() for x in found], list(expected), rtol=1e-4, atol=2e-4)
-
-
-def test_torchs_own_kernels_are_back_after_training(train):
-    x = torch.linspace(-1e-3, 1e-3, 1 << 14)
-    before = x.tanh()
-    with quicker_kernels():
-        assert not torch.equal(x.tanh(), before)
-    train("algo=sac env=Pendulum algo.warmup_steps=10 steps=12 threads=1")
-    assert torch.equal(x.tanh(), before)
