@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -25,11 +25,18 @@ _STEP_CAP = 10_000  # for envs with no time limit
 _STOCK_ENVS_AT_ONCE = 16
 
 
+class Clip(NamedTuple):
+    gif: bytes
+    width: int
+    height: int
+
+
 @dataclass(frozen=True)
 class Evaluation:
     episodes: list[Episode]
     cut_short: int  # how many of them the step cap ended
     step_cap: int
+    clip: Clip | None = None  # if eval.video is on
 
     @property
     def returns(self) -> list[float]:
@@ -50,6 +57,29 @@ class Evaluation:
             return ""
         share = f"{self.cut_short} of {len(self.episodes)} episodes"
         return f"{share} were cut short at {self.step_cap:,} steps."
+
+
+class Evaluator:
+    """Evaluates a run's agent. `on_step` is called often, and may raise to stop an evaluation."""
+
+    def __init__(self, agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> None:
+        self._players = agent, maker, settings, seed
+
+    def during_training(self, on_step: Callable[[], None]) -> Evaluation | None:
+        """Evaluate beside the training envs, or return None if the env allows no second copy."""
+        return self.after_training(on_step)
+
+    def after_training(self, on_step: Callable[[], None]) -> Evaluation:
+        """Evaluate once the training envs are closed."""
+        from rlcli.run.video import clip
+
+        evaluation = evaluate(*self._players, lambda _: on_step())
+        if self._players[2].video:
+            return replace(evaluation, clip=clip(*self._players, on_step))
+        return evaluation
+
+    def close(self) -> None:
+        pass
 
 
 def evaluate(

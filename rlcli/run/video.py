@@ -20,7 +20,7 @@ from rlcli.engine.rng import fork_rng
 from rlcli.envs.local import LocalEnvs
 from rlcli.envs.maker import Env, EnvMaker
 from rlcli.errors import UsageError, import_extra, missing_extra
-from rlcli.run.evaluation import evaluate
+from rlcli.run.evaluation import Clip, evaluate
 from rlcli.settings.schema import EvalSettings
 
 _USUAL_FPS = 30  # for envs that state none
@@ -118,16 +118,15 @@ def mp4(agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> byt
         return path.read_bytes()
 
 
-def clip_summary(
+def clip(
     agent: Agent,
     maker: EnvMaker,
     settings: EvalSettings,
     seed: int,
     on_frame: Callable[[], None] = lambda: None,
-) -> Any:
-    """The start of the evaluation's first episode, as the animated image that TensorBoard plays."""
+) -> Clip:
+    """The start of the evaluation's first episode, as an animated image."""
     from PIL import Image
-    from tensorboard.compat.proto.summary_pb2 import Summary
 
     images: list[Image.Image] = []
 
@@ -144,9 +143,14 @@ def clip_summary(
         _film(agent, maker, settings, seed, _CLIP_FPS, keep)
     first, gif = images[0], io.BytesIO()
     first.save(gif, "GIF", save_all=True, append_images=images[1:], loop=0)
-    image = Summary.Image(
-        width=first.width, height=first.height, colorspace=3, encoded_image_string=gif.getvalue()
-    )
+    return Clip(gif.getvalue(), first.width, first.height)
+
+
+def clip_summary(*arguments: Any) -> Any:
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    gif, width, height = clip(*arguments)
+    image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
     return Summary(value=[Summary.Value(tag="eval/video", image=image)])
 
 
