@@ -5,31 +5,17 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from multiprocessing.connection import Connection, Pipe
-from types import FrameType
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
+from rlcli.processes.signals import ECHO_SECONDS, STOP_SIGNALS, Handler, handling
 
-Handler = Callable[[int, FrameType | None], Any] | signal.Handlers
+__all__ = ["ECHO_SECONDS", "STOP_SIGNALS", "handling"]
 
 
 def on_stop(handler: Handler) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, handler)
-
-
-@contextmanager
-def handling(signals: Iterable[int], handler: Handler) -> Iterator[None]:
-    previous = {number: signal.signal(number, handler) for number in signals}
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 def start_child(module: str, **options: Any) -> tuple[subprocess.Popen[bytes], Connection]:

@@ -1,0 +1,60 @@
+"""The main module of every `Child`: it calls the function, and ends when the parent does."""
+
+import atexit
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from rlcli.errors import Interrupted, RunError, UsageError
+from rlcli.processes import system
+
+
+def portable(error: BaseException) -> BaseException:
+    """`error` in a form that the parent can unpickle without importing the user's code."""
+    if isinstance(error, KeyboardInterrupt):
+        return Interrupted(getattr(error, "signum", signal.SIGINT))
+    if isinstance(error, UsageError):
+        return UsageError(str(error))
+    if isinstance(error, RunError):
+        return RunError(str(error))
+    return RunError("".join(traceback.format_exception(error)).strip())
+
+
+def _follow_parent(control: Connection, parent: int, grace: float) -> None:
+    """Turn each message into SIGTERM. Once the parent has gone, end this process in time."""
+    with suppress(EOFError, OSError):
+        while os.getppid() == parent:  # a fork of a dead parent may hold the pipe open
+            if control.poll(1):
+                control.recv()
+                system.raise_sigterm()
+    system.raise_sigterm()
+    time.sleep(grace)
+    system.kill_descendants(os.getpid())
+    os._exit(1)
+
+
+def main() -> None:
+    pipe, control = map(system.inherited_pipe, sys.argv[1:])
+    system.leave_signals_to_parent([pipe, control])
+    atexit.register(system.kill_descendants, os.getpid())  # the first to register runs last
+    parent = os.getppid()
+    with suppress(EOFError, OSError):  # the parent has closed the pipe
+        sys.path[:], sys.argv[:], grace, call = pipe.recv()
+        threading.Thread(target=_follow_parent, args=[control, parent, grace], daemon=True).start()
+        try:
+            function, arguments = pickle.loads(call)
+            pipe.send(function(pipe, *arguments))
+        except BaseException as error:
+            pipe.send(portable(error))
+    gc.freeze()  # spares the collector a last walk over torch's objects
+
+
+if __name__ == "__main__":
+    main()
