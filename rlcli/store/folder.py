@@ -21,6 +21,7 @@ from rlcli.store.files import replace_file, write_json
 
 CONFIG, ORIGIN, RESULT, FAILURE = "config.yaml", "origin.json", "result.json", "failure.txt"
 METRICS, EVENTS_PREFIX = "metrics.jsonl", "events.out.tfevents."
+EVENTS = "events.out.tfevents.*.rlcli.*"  # a glob
 _OWN_NAMES = (CONFIG, ORIGIN, RESULT, METRICS, "checkpoints", "replay")
 _PACKAGES = ("rlcli", "torch", "gymnasium", "numpy", "hydra-core", "mujoco", "ale-py", "box2d")
 
