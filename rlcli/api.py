@@ -62,11 +62,13 @@ def resume(
     *more: Overrides,
     env: str | EnvFactory | None = None,
     overrides: Overrides = (),
-    callbacks: Sequence[Callback] = (),
+    callbacks: Sequence[Callback] | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Continue a run. One whose env came from a factory needs it again, unless `run` is its Run."""
+    """Continue a run. A `Run` brings its env factory and callbacks; a path needs them again."""
+    if callbacks is None:
+        callbacks = run.callbacks if isinstance(run, Run) else ()
     values = with_ids(_values(env, settings, *more, overrides))
     factory = _factory_for(run, env, is_named="env.id" in values)
     with voice(quiet=quiet):

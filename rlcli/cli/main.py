@@ -8,13 +8,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from types import FrameType
 
 from rlcli.cli import COMMANDS
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
-from rlcli.processes import collect_garbage_seldom
 
 
 def usage() -> str:
@@ -49,8 +47,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
         print(f"rlcli {version('rlcli')}")
     elif command in COMMANDS:
-        with _head_start(command, rest):
-            return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
+        return int(importlib.import_module(f"rlcli.cli.{command}").main(rest))
     elif command in ("-sc", "--shell-completion"):  # the shell calls back without the command
         return _dispatch(["train", *argv])
     elif "=" in command:
@@ -60,16 +57,6 @@ def _dispatch(argv: Sequence[str]) -> int:
             f"{command} is not a command.{suggestion(command, COMMANDS)} See rlcli --help."
         )
     return 0
-
-
-def _head_start(command: str, words: Sequence[str]) -> AbstractContextManager[object]:
-    """Where workers will train, have torch imported for them while this process imports Hydra."""
-    if command != "tune" and {"-m", "--multirun"}.isdisjoint(words):
-        return nullcontext()
-    from rlcli.processes.forks import keeper
-
-    keeper.start()
-    return closing(keeper)
 
 
 def _interrupt(signum: int, frame: FrameType | None) -> None:
@@ -93,7 +80,7 @@ def run() -> None:
     sys.path[:] = [path for path in sys.path if path not in ("", here)]
     if argv[:1] == ["train"] or not _is_in_run(Path(here)):
         sys.path.append(here)
-    collect_garbage_seldom()
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
     status = main(argv)
     if "triton" not in sys.modules:  # which reports at length whatever is left uncollected
         gc.freeze()  # spares the collector a last walk over torch's objects

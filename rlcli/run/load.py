@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from rlcli.algos import Agent
-from rlcli.engine.device import choose_device
 from rlcli.engine.rng import fork_rng
 from rlcli.policy import Policy
+from rlcli.run.auto import choose_device
 from rlcli.run.build import build_agent
 from rlcli.settings import dotted
 from rlcli.settings.checking import parse

@@ -1,5 +1,6 @@
 """A run as Python sees it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ class Run:
     config: dict[str, Any] = field(repr=False)  # with every `auto` settled
     result: dict[str, Any]  # what result.json holds
     factory: EnvFactory | None = field(default=None, repr=False)
+    callbacks: Sequence[Callable[..., Any]] = field(default=(), repr=False)  # given from Python
 
     def make_env(self, **kwargs: Any) -> Env:
         """An env that gives the raw observations which this run's policy takes."""

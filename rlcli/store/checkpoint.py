@@ -66,14 +66,14 @@ class Checkpoint:
         self.run_path = run_path or path.resolve().parent.parent
 
     @cached_property
-    def _manifest(self) -> tuple[dict[str, int], list[Segment]]:
+    def _manifest(self) -> tuple[int, dict[str, int], list[Segment]]:
         path = self.path / MANIFEST
         content = _read(path)
         try:
             manifest = json.loads(content)
-            is_newer = manifest["format"] > FORMAT
-            if not is_newer:
-                return dict(manifest["crc32"]), [Segment(*map(int, s)) for s in manifest["replay"]]
+            if manifest["format"] <= FORMAT:
+                segments = [Segment(*map(int, segment)) for segment in manifest["replay"]]
+                return manifest["format"], dict(manifest["crc32"]), segments
         except (ValueError, LookupError, TypeError) as error:
             raise DamagedError(path, "cannot be decoded") from error
         raise UsageError(
@@ -95,8 +95,12 @@ class Checkpoint:
         return self._part("training")
 
     @property
+    def format(self) -> int:
+        return self._manifest[0]
+
+    @property
     def segments(self) -> list[Segment]:
-        return self._manifest[1]
+        return self._manifest[2]
 
     def replay(self) -> Iterator[tuple[Segment, dict[str, np.ndarray]]]:
         for segment in self.segments:
@@ -112,7 +116,7 @@ class Checkpoint:
         return _checked(self.run_path / "replay" / segment.file_name, segment.checksum)
 
     def _part(self, part: str) -> dict[str, Any]:
-        checksums = self._manifest[0]
+        checksums = self._manifest[1]
         contents = [_checked(self.path / name, checksums.get(name)) for name in _file_names(part)]
         try:
             return dict(tree.loads(*contents))
