@@ -53,3 +53,34 @@ def fork_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
         yield
     finally:
         set_state(device, state)
+
+
+class EnvGenerators:
+    """Enter it around calls into envs, so that one which seeds torch cannot freeze exploration.
+
+    Swapping generators costs as much as a cheap env's step, so it starts only once an env has
+    been seen to seed one. The policy's stream is lost that once, and goes on from a derived seed.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._generators = torch_generators(device)
+        self._seeds: dict[str, int] = {}
+        self.states: dict[str, Tensor] = {}  # the envs' own, or within the block the policy's
+
+    def __enter__(self) -> None:
+        for name, generator in self._generators.items():
+            self._seeds[name] = generator.initial_seed()
+            if name in self.states:
+                self._swap(name, generator)
+
+    def __exit__(self, *error: object) -> None:
+        for name, generator in self._generators.items():
+            if name in self.states:
+                self._swap(name, generator)
+            elif generator.initial_seed() != self._seeds[name]:
+                self.states[name] = generator.get_state()
+                generator.manual_seed(seeding.derive(self._seeds[name], "policy"))
+
+    def _swap(self, name: str, generator: torch.Generator) -> None:
+        state, self.states[name] = self.states[name], generator.get_state()
+        generator.set_state(state)
