@@ -2,29 +2,34 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import torch
 
 from rlcli import exports as exporting
+from rlcli import reports
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import values_of
 from rlcli.config.stored import with_ids
 from rlcli.config.writing import from_python
 from rlcli.console import voice
+from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvFactory, name_of
 from rlcli.errors import UsageError
 from rlcli.loop.trainer import Callback, LogEvent
+from rlcli.paths import user_path
 from rlcli.policy import Policy
-from rlcli.reports import report
+from rlcli.run import load as loading
 from rlcli.run import resume as resuming
 from rlcli.run import score as evaluating
 from rlcli.run import train as training
-from rlcli.run.load import load
 from rlcli.run.result import Run
 from rlcli.settings.checking import parse
+from rlcli.user_modules import temporary_import_path
 
 __all__ = ["LogEvent", "Policy", "Run", "evaluate", "export", "load", "report", "resume", "train"]
 
@@ -32,6 +37,24 @@ Overrides = str | Iterable[str] | Mapping[str, Any]
 _TWO_ENVS = "env is given twice, as a function and as a setting. Leave one of them out."
 
 
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """Restore the caller's generators, import path, environment and working folder afterwards."""
+    variables = dict(os.environ)
+    try:
+        with chdir("."), temporary_import_path(), fork_rng(torch.device("cpu")):
+            yield
+    finally:
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
+
+
+load = _isolated()(loading.load)
+report = _isolated()(reports.report)
+
+
+@_isolated()
 def train(
     *more: Overrides,
     env: str | EnvFactory | None = None,
@@ -57,6 +80,7 @@ def train(
         return training.train(job, factory, callbacks)
 
 
+@_isolated()
 def resume(
     run: str | os.PathLike[str],
     *more: Overrides,
@@ -72,9 +96,10 @@ def resume(
     values = with_ids(_values(env, settings, *more, overrides))
     factory = _factory_for(run, env, is_named="env.id" in values)
     with voice(quiet=quiet):
-        return resuming.resume(Path(run), values, factory, callbacks)
+        return resuming.resume(user_path(run), values, factory, callbacks)
 
 
+@_isolated()
 def evaluate(
     run: str | os.PathLike[str],
     *more: Overrides,
@@ -88,6 +113,7 @@ def evaluate(
     return evaluating.evaluate(Path(run), options, factory)
 
 
+@_isolated()
 def export(
     run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, **settings: Any
 ) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class ExportOptions(Section):
 
 def export(path: Path, options: ExportOptions) -> dict[str, Any]:
     """Return the file's path, its inputs and outputs, and what the check found."""
-    checkpoint = find_checkpoint(path, options.checkpoint)
+    checkpoint = find_checkpoint(path, options.checkpoint, options.trust)
     out = output_path(options.out or home_of(checkpoint.path) / "policy.onnx", ".onnx")
     for module in "onnx", "onnxscript":
         import_extra(module, "onnx", "Exporting")

@@ -4,10 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from rlcli.algos import Agent
-from rlcli.engine.rng import fork_rng
 from rlcli.policy import Policy
 from rlcli.run.auto import choose_device
 from rlcli.run.build import build_agent
@@ -28,7 +25,7 @@ def load(
     trust: bool = False,
 ) -> Policy:
     """The policy in a checkpoint, or in a run's "latest", its "best" or the one at a step."""
-    agent = load_agent(find_checkpoint(os.fspath(path), checkpoint), trust)
+    agent = load_agent(find_checkpoint(os.fspath(path), checkpoint, trust), trust)
     return Policy(agent.to(choose_device(device, work=0)))
 
 
@@ -37,7 +34,6 @@ def load_agent(checkpoint: Checkpoint, trust: bool, changes: Mapping[str, Any] =
     stored = checkpoint.policy
     trusting.require(stored["config"], checkpoint.path, trust, networks_only=True)
     config = parse(Config, dotted.updated(stored["config"], changes))
-    with fork_rng(torch.device("cpu")):  # the caller's numbers are not ours to use up
-        agent = build_agent(config, Spaces.from_data(stored["spaces"]))
+    agent = build_agent(config, Spaces.from_data(stored["spaces"]))
     agent.load_policy(stored["weights"])
     return agent

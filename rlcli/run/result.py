@@ -8,6 +8,7 @@ from typing import Any
 from rlcli.envs.maker import Env, EnvFactory, EnvMaker
 from rlcli.settings.checking import parse
 from rlcli.settings.schema import EnvSettings
+from rlcli.user_modules import temporary_import_path
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Run:
 
     def make_env(self, **kwargs: Any) -> Env:
         """An env that gives the raw observations which this run's policy takes."""
-        return EnvMaker(parse(EnvSettings, self.config["env"], "env."), self.factory)(**kwargs)
+        with temporary_import_path():
+            return EnvMaker(parse(EnvSettings, self.config["env"], "env."), self.factory)(**kwargs)
 
     def __fspath__(self) -> str:
         return str(self.path)

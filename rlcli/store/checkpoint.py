@@ -1,6 +1,7 @@
 """One checkpoint: a folder of checksummed files. docs/checkpoints.md describes the format."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from rlcli import machine
 from rlcli.errors import UsageError
 from rlcli.store import tree
-from rlcli.store.files import replace_file, sync, write_new
+from rlcli.store.files import MAX_TEXT_BYTES, read_file, replace_file, sync, write_new
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 _POLICY_FIELDS = {"step": int, "config": dict, "spaces": dict, "weights": dict}
+_DECODING_ERRORS = (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError)
 
 
 class DamagedError(UsageError):
@@ -25,7 +28,7 @@ class DamagedError(UsageError):
 
 
 class Segment(NamedTuple):
-    """A stretch of the replay buffer, written once and shared by the checkpoints that hold it."""
+    """Rows of the replay buffer, written once and shared by the checkpoints that hold them."""
 
     start: int
     stop: int
@@ -61,20 +64,21 @@ def _file_names(part: str) -> tuple[str, str]:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, run_path: Path | None = None) -> None:
-        self.path = path
+    def __init__(self, path: Path, run_path: Path | None = None, trust: bool = False) -> None:
+        """With `trust`, its files may be symlinks, as in a model hub's cache."""
+        self.path, self._trust = path, trust
         self.run_path = run_path or path.resolve().parent.parent
 
     @cached_property
     def _manifest(self) -> tuple[int, dict[str, int], list[Segment]]:
         path = self.path / MANIFEST
-        content = _read(path)
+        content = self._read(path)
         try:
             manifest = json.loads(content)
             if manifest["format"] <= FORMAT:
                 segments = [Segment(*map(int, segment)) for segment in manifest["replay"]]
                 return manifest["format"], dict(manifest["crc32"]), segments
-        except (ValueError, LookupError, TypeError) as error:
+        except _DECODING_ERRORS as error:
             raise DamagedError(path, "cannot be decoded") from error
         raise UsageError(
             f"{self.path} has checkpoint format {manifest['format']}, from a newer rlcli; "
@@ -113,30 +117,30 @@ class Checkpoint:
             self._segment_bytes(segment)
 
     def _segment_bytes(self, segment: Segment) -> bytes:
-        return _checked(self.run_path / "replay" / segment.file_name, segment.checksum)
+        return self._checked(self.run_path / "replay" / segment.file_name, segment.checksum)
 
     def _part(self, part: str) -> dict[str, Any]:
-        checksums = self._manifest[1]
-        contents = [_checked(self.path / name, checksums.get(name)) for name in _file_names(part)]
+        sums = self._manifest[1]
+        contents = [self._checked(self.path / name, sums.get(name)) for name in _file_names(part)]
         try:
             return dict(tree.loads(*contents))
-        except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+        except _DECODING_ERRORS as error:
             raise DamagedError(self.path / f"{part}.json", "cannot be decoded") from error
 
+    def _read(self, path: Path) -> bytes:
+        """Only damage is a reason to fall back to an older checkpoint; a refusal is none."""
+        limit = MAX_TEXT_BYTES if path.suffix == ".json" else machine.memory() // 2
+        try:
+            return read_file(Path(os.path.realpath(path)) if self._trust else path, limit)
+        except FileNotFoundError:
+            raise DamagedError(path, "is missing") from None
+        except PermissionError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+        except OSError as error:
+            raise DamagedError(path, f"cannot be read ({error.strerror})") from error
 
-def _read(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise DamagedError(path, "is missing")
-        return path.read_bytes()
-    except PermissionError as error:  # not damage, so no reason to fall back to an older one
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except OSError as error:
-        raise DamagedError(path, f"cannot be read ({error.strerror})") from error
-
-
-def _checked(path: Path, checksum: int | None) -> bytes:
-    content = _read(path)
-    if zlib.crc32(content) != checksum:
-        raise DamagedError(path, "does not match its checksum")
-    return content
+    def _checked(self, path: Path, checksum: int | None) -> bytes:
+        content = self._read(path)
+        if zlib.crc32(content) != checksum:
+            raise DamagedError(path, "does not match its checksum")
+        return content

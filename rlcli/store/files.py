@@ -1,38 +1,43 @@
-"""Writes that a crash cannot leave half done."""
+"""Reads that are safe in anyone's folder, and writes that a crash cannot leave half done."""
 
 import json
 import os
 from pathlib import Path
-from threading import Thread
 from typing import Any
+
+from rlcli.errors import UsageError
+
+MAX_TEXT_BYTES = 64_000_000
+
+
+def require_plain(*paths: Path) -> None:
+    """Refuse symlinks, which may lead out of a run, and FIFOs and devices, which may never end."""
+    for path in paths:
+        if path.is_symlink():
+            raise UsageError(
+                f"{path} is a symlink to {path.readlink()}, and rlcli does not follow links out "
+                "of a run. Replace it with a copy."
+            )
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise UsageError(f"{path} is a FIFO, socket or device, and not a regular file.")
+
+
+def read_file(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Raise UsageError unless `path` is a regular file within `limit`, and OSError as usual."""
+    require_plain(path)
+    if (size := path.stat().st_size) > limit:
+        raise UsageError(f"{path} has {size:,} bytes, and the limit is {limit:,}.")
+    return path.read_bytes()
 
 
 def sync(*paths: Path) -> None:
-    """Flush files and folders to disk. Side by side, they can share one wait for it."""
-    errors: list[OSError] = []
-
-    def flush(path: Path) -> None:
+    """Flush files and folders to disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            _sync(path)
-        except OSError as error:
-            errors.append(error)
-
-    # Not an executor, which refuses work once the program's main thread has ended.
-    threads = [Thread(target=flush, args=(path,)) for path in paths]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_new(path: Path, content: bytes) -> None:
@@ -46,9 +51,9 @@ def replace_file(path: Path, content: bytes) -> None:
     draft.unlink(missing_ok=True)
     try:
         write_new(draft, content)
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

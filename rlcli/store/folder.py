@@ -3,6 +3,8 @@
 import importlib.metadata
 import itertools
 import json
+import math
+import os
 import platform
 import re
 import subprocess
@@ -13,17 +15,21 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 from filelock import FileLock, Timeout
 
 from rlcli.errors import UsageError
-from rlcli.store.files import replace_file, write_json
+from rlcli.settings import dotted
+from rlcli.store.files import read_file, replace_file, require_plain, write_json
+from rlcli.user_modules.ownership import run_around
 
 CONFIG, ORIGIN, RESULT, FAILURE = "config.yaml", "origin.json", "result.json", "failure.txt"
 METRICS, EVENTS_PREFIX = "metrics.jsonl", "events.out.tfevents."
 EVENTS = "events.out.tfevents.*.rlcli.*"  # a glob
 _OWN_NAMES = (CONFIG, ORIGIN, RESULT, METRICS, "checkpoints", "replay")
 _PACKAGES = ("rlcli", "torch", "gymnasium", "numpy", "hydra-core", "mujoco", "ale-py", "box2d")
+_MAX_CONFIG_BYTES, _MAX_ALIASED_BYTES, _MAX_DEPTH = 4_000_000, 20_000, 50
 
 
 class _ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -34,11 +40,42 @@ for _tag in "set", "binary", "timestamp", "omap", "pairs":
     _ConfigLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _ConfigLoader.construct_undefined)
 
 
+def _parse_yaml(content: bytes) -> Any:
+    """Measure it first: aliases can grow exponentially, and deep nesting overflows C's stack."""
+    size = aliased = 0.0
+    sizes: dict[str, float] = {}  # by anchor
+    parents: list[tuple[str, float]] = []
+    for event in yaml.parse(content, _ConfigLoader):
+        match event:
+            case yaml.ScalarEvent():
+                sizes[str(event.anchor)] = len(event.value) + 1
+                size += len(event.value) + 1
+            case yaml.CollectionStartEvent():
+                parents.append((str(event.anchor), size))
+                sizes[str(event.anchor)], size = math.inf, size + 1  # until it ends
+            case yaml.CollectionEndEvent():
+                anchor, start = parents.pop()
+                sizes[anchor] = size - start
+            case yaml.AliasEvent():
+                size += (growth := sizes.get(str(event.anchor), 0))
+                aliased += growth
+        if aliased > _MAX_ALIASED_BYTES or len(parents) > _MAX_DEPTH:
+            raise yaml.YAMLError("its aliases are recursive or huge, or it is nested too deeply.")
+    return yaml.load(content, _ConfigLoader)
+
+
+def require_no_link_in_run(folder: Path) -> None:
+    """Before writing into `folder`, which may be a link such as a stranger's `videos`."""
+    if folder.is_symlink() and run_around(folder.parent):
+        require_plain(folder)
+
+
 def new_folder(label: str, dated: bool = True) -> Path:
     """Make a folder under outputs/ that no other process has made."""
     stem = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:100] or "run"
     if dated:
         stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{stem}"
+    require_no_link_in_run(Path("outputs"))
     for number in itertools.count(1):
         path = Path("outputs", stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError), writing(path):
@@ -59,6 +96,15 @@ def writing(path: Path) -> Iterator[None]:
         raise UsageError(f"Cannot write to {path}: {error.strerror}.") from error
 
 
+class Start(msgspec.Struct):
+    """What origin.json holds of a run's first start, or of a resume."""
+
+    step: int = 0
+    changes: dict[str, Any] = {}  # by dotted key
+    before: dict[str, Any] = {}  # the values that they replaced
+    code: dict[str, str] | None = None
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self._given, self._absolute = path, path.absolute()
@@ -72,7 +118,7 @@ class RunFolder:
         return self._absolute
 
     def require_unused(self) -> None:
-        if taken := [name for name in _OWN_NAMES if (self.path / name).exists()]:
+        if taken := [name for name in _OWN_NAMES if os.path.lexists(self.path / name)]:
             raise UsageError(
                 f"{self.path} already holds a run ({taken[0]}), which is never overwritten. "
                 "Choose another out=, or continue it with rlcli resume."
@@ -83,6 +129,8 @@ class RunFolder:
         """The system drops the lock when its process ends, however that happens."""
         lock = FileLock(self.path / ".lock", blocking=False)
         with writing(self.path):
+            names = ".lock", CONFIG, ORIGIN, RESULT, FAILURE, METRICS
+            require_plain(*(self.path / name for name in names), *self.path.glob(EVENTS))
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -99,9 +147,9 @@ class RunFolder:
         """As plain data: nothing in it is interpolated."""
         path = self.path / CONFIG
         try:
-            if not path.is_file():
-                raise UsageError(f"{self.path} is not a run folder: it has no {CONFIG}.")
-            config = yaml.load(path.read_bytes(), _ConfigLoader)
+            config = _parse_yaml(read_file(path, _MAX_CONFIG_BYTES))
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(f"{self.path} is not a run folder: it has no {CONFIG}.") from None
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
         except yaml.YAMLError as error:
@@ -111,17 +159,40 @@ class RunFolder:
         return config
 
     def write_config(self, config: dict[str, Any]) -> None:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        replace_file(self.path / CONFIG, text.encode())
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, encoding="utf-8")
+        if len(text) > _MAX_CONFIG_BYTES:
+            raise UsageError(f"The settings take over {_MAX_CONFIG_BYTES:,} bytes as YAML.")
+        replace_file(self.path / CONFIG, text)
 
-    def write_origin(self) -> None:
-        write_json(self.path / ORIGIN, _launch() | {"git": _git_state()})
+    def write_origin(self, code: dict[str, str] | None = None) -> None:
+        """`code` is the fingerprint of the user's code."""
+        write_json(self.path / ORIGIN, _launch() | {"git": _git_state(), "code": code})
 
     def note_resume(self, step: int, changes: dict[str, Any]) -> None:
-        """Add to the origin, so that it tells which settings and versions trained which steps."""
         origin = self._read_json(ORIGIN) or {}
         resumes = [*origin.get("resumes", []), _launch() | {"step": step, "changes": changes}]
         write_json(self.path / ORIGIN, origin | {"resumes": resumes})
+
+    def record_resume(
+        self, step: int, before: dict[str, Any], after: dict[str, Any], code: dict[str, str]
+    ) -> None:
+        """Add to the origin, so that it tells which settings and code trained which steps."""
+        changes, old = dotted.changes(before, after), dotted.flatten(before)
+        entry = {"step": step, "changes": changes, "before": {k: old.get(k) for k in changes}}
+        origin = self.read_origin()
+        resumes = [*origin.get("resumes", []), _launch() | entry | {"code": code}]
+        write_json(self.path / ORIGIN, origin | {"resumes": resumes})
+
+    def read_origin(self) -> dict[str, Any]:
+        return self._read_json(ORIGIN) or {}
+
+    def read_starts(self) -> list[Start]:
+        """The run's first start, and then each resume."""
+        try:
+            origin = self.read_origin()
+            return msgspec.convert([origin, *origin.get("resumes", [])], list[Start])
+        except (msgspec.ValidationError, TypeError) as error:
+            raise UsageError(f"{self.path / ORIGIN} is damaged: {error}") from None
 
     def read_result(self) -> dict[str, Any] | None:
         """None unless the run has finished."""
@@ -133,14 +204,14 @@ class RunFolder:
     def read_failure(self) -> str:
         """Empty if the run has not failed, or has been resumed since."""
         try:
-            return (self.path / FAILURE).read_text("utf-8", errors="replace").strip()
+            return read_file(self.path / FAILURE).decode(errors="replace").strip()
         except FileNotFoundError:
             return ""
 
     def _read_json(self, name: str) -> dict[str, Any] | None:
         try:
-            return dict(json.loads((self.path / name).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+            return dict(json.loads(read_file(self.path / name)))
+        except (OSError, ValueError, TypeError, RecursionError):
             return None
 
 
@@ -163,6 +234,8 @@ def _versions() -> dict[str, str]:
 
 
 def _git_state() -> dict[str, Any] | None:
+    if run_around(Path()):  # git would run the commands in a stranger's .git/config
+        return None
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         status = subprocess.run(command, capture_output=True, check=True, timeout=10).stdout

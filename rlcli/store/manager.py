@@ -8,12 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UsageError
+from rlcli.paths import user_path
 from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, write_checkpoint
-from rlcli.store.files import sync
+from rlcli.store.files import require_plain, sync
 from rlcli.store.folder import CONFIG
+from rlcli.store.trust import is_own
+from rlcli.user_modules.ownership import run_around, was_made_here
 
 BEST = "best"
 _SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
+_OTHER_FILES = {
+    ".zip": "If it holds a run, unpack it. If it is a Stable-Baselines3 model, rlcli cannot read "
+    "its weights; docs/from-sb3.md shows how to train with the same settings.",
+    ".onnx": "An exported policy cannot be read back. Name the run that it came from.",
+    **dict.fromkeys(
+        (".pt", ".pth", ".ckpt", ".pkl"),
+        "rlcli reads no pickles. From Python, a policy's set_weights takes their arrays.",
+    ),
+}
 
 
 class CheckpointManager:
@@ -54,14 +66,39 @@ class CheckpointManager:
             if _SEGMENT_OR_DRAFT.fullmatch(path.name) and path.name not in needed:
                 path.unlink()
 
-    def set_aside(self, checkpoint: Checkpoint) -> None:
-        """Take a damaged checkpoint out of the sequence, but leave it for its owner to look at."""
-        target = self.folder / f"damaged-{checkpoint.path.name}"
+    def set_aside(self, checkpoint: Checkpoint, reason: str = "damaged") -> None:
+        """Take a checkpoint out of use, but leave it for its owner to look at."""
+        target = self.folder / f"{reason}-{checkpoint.path.name}"
         shutil.rmtree(target, ignore_errors=True)
         checkpoint.path.rename(target)
 
-    def recover(self) -> None:
-        """Undo what a kill in the middle of `add` or `prune` left behind."""
+    def reset_best(self) -> None:
+        """Let the next evaluation become the best. The old one stays as `earlier-best`."""
+        if (self.folder / BEST).exists():
+            self.set_aside(Checkpoint(self.folder / BEST), "earlier")
+
+    def require_contained(self, trust: bool, *folders: Path) -> None:
+        """Refuse symlinks, unless the run's owner has moved one of `folders` to another disk."""
+        for folder in folders:
+            if folder.is_symlink() and not trust and not self._was_moved_by_owner(folder):
+                raise UsageError(
+                    f"{folder} is a symlink to {folder.readlink()}, where rlcli would read, write "
+                    "and delete files. If you made that link, pass trust=true."
+                )
+
+    def _was_moved_by_owner(self, link: Path) -> bool:
+        """Whether this user trained the run here, and the link leads to that run's own files."""
+        for newest in self.newest_first()[:2] if was_made_here(self._run_path) else ():
+            with suppress(UsageError):
+                has_replay = any((link / part.file_name).exists() for part in newest.segments)
+                if link == self.folder or has_replay:
+                    return is_own(newest.policy["config"], self._run_path)
+        return False
+
+    def recover(self, trust: bool = False) -> None:
+        """Before a resume: undo what a kill in the middle of `add` or `prune` left behind."""
+        self.require_contained(trust, self.folder, self.replay_folder)
+        require_plain(*self.folder.glob("*"))
         for path in self.folder.glob(".*.old"):
             if not (final := self.folder / path.stem[1:]).exists():
                 path.rename(final)
@@ -73,30 +110,47 @@ def is_checkpoint(path: Path) -> bool:
     """A run folder is not one, even where its owner keeps runs in a folder called checkpoints."""
     if (path / CONFIG).exists() or not path.is_dir():
         return False
-    manager = path.resolve().parent
+    parent = path.resolve().parent
     return (path / MANIFEST).exists() or (
-        manager.name == "checkpoints" and (manager.parent / CONFIG).exists()
+        parent.name == "checkpoints" and (parent.parent / CONFIG).exists()
     )
 
 
-def find_checkpoint(path: Path | str, which: str | int = "latest") -> Checkpoint:
+def find_checkpoint(
+    path: Path | str, which: str | int = "latest", trust: bool = False
+) -> Checkpoint:
     """`path` is a checkpoint or a run folder; `which` is "latest", "best" or a step."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if is_checkpoint(path):
         if str(which) not in ("latest", path.name):
             raise UsageError(
                 f"{path} is one checkpoint, so checkpoint={which} cannot apply. "
                 "Name its run folder."
             )
-        return Checkpoint(path)
+        if path.parent.name != "checkpoints" or not re.fullmatch(rf"\d+|{BEST}", path.name):
+            return Checkpoint(path, trust=trust)
+        path, which = path.parent.parent, path.name
     if not path.is_dir():
-        raise UsageError(f"There is no run folder or checkpoint at {path}.")
+        raise _not_a_folder(path)
     manager = CheckpointManager(path)
-    numbered = manager.newest_first()
-    if which == "latest" and numbered:
-        return numbered[0]
-    if which != "latest" and (manager.folder / str(which)).is_dir():
-        return Checkpoint(manager.folder / str(which), path)
+    manager.require_contained(trust, manager.folder)
+    if which == "latest":
+        which = next((checkpoint.path.name for checkpoint in manager.newest_first()), which)
+    if (found := manager.folder / str(which)).is_dir():
+        if not trust:
+            require_plain(found)
+        return Checkpoint(found, path, trust)
     if names := sorted(child.name for child in manager.folder.glob("[!.]*")):
         raise UsageError(f"{path} has no checkpoint {which}. It has {', '.join(names)}.")
-    raise UsageError(f"{path} holds no checkpoint. Is it a run folder?")
+    runs = (config.parent for depth in ("*", "*/*") for config in path.glob(f"{depth}/{CONFIG}"))
+    hint = f"Name one of the runs in it, such as {run}." if (run := next(runs, None)) else None
+    raise UsageError(f"{path} holds no checkpoint. {hint or 'Is it a run folder?'}")
+
+
+def _not_a_folder(path: Path) -> UsageError:
+    if not path.exists():
+        return UsageError(f"There is no run folder or checkpoint at {path}.")
+    hint = _OTHER_FILES.get(path.suffix.lower(), "Name a run's folder, unpacked if need be.")
+    if path.suffix != ".onnx" and run_around(path.parent) == path.parent.resolve():
+        hint = f"Name its folder, {path.parent}."
+    return UsageError(f"{path} is a file, not an rlcli run or checkpoint. {hint}")

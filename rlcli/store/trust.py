@@ -4,20 +4,20 @@ As with Jupyter's notebooks, a config is trusted if this user's own run wrote it
 kept outside the run folder, where a downloaded run cannot bring its own.
 """
 
-import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from rlcli.console import say
 from rlcli.errors import UsageError
 from rlcli.settings import TARGET
+from rlcli.store.folder import RunFolder
+from rlcli.user_modules import prefer, sources
+from rlcli.user_modules.ownership import digest, records_folder
 
 NETWORK_KEYS = ("algo", "head", "encoder")
 
@@ -28,34 +28,65 @@ _DOTTED_NAME = re.compile(r"(?!\d)\w+[.:]")
 
 def remember(config: Mapping[str, Any], run_path: Path) -> None:
     """Record that `config` is this user's own, and the folders that its modules were found in."""
-    if named := imports(config):
-        folders = sorted({folder for path in named for folder in _home(path)})
-        with suppress(OSError):  # then loading the run takes trust=true, which is no reason to stop
-            records = _records(config)
-            records.mkdir(parents=True, exist_ok=True)
-            (records / _digest(run_path.resolve())).write_bytes(b"\0".join(folders))
+    folders = sorted({folder for path in imports(config) for folder in _folders(path)})
+    with suppress(OSError):  # then loading the run takes trust=true, which is no reason to stop
+        records = _records(config)
+        records.mkdir(parents=True, exist_ok=True)
+        (records / digest(run_path.resolve())).write_bytes(os.fsencode("\0".join(folders)))
 
 
 def require(
     config: Mapping[str, Any], where: Path, trust: bool, *, networks_only: bool = False
 ) -> None:
-    """Refuse a stranger's config that names code, and make the user's own modules importable."""
+    """Refuse a stranger's config that names code, and make the run's own modules importable."""
     named = imports({key: config.get(key) for key in NETWORK_KEYS} if networks_only else config)
-    if not named:
-        return
-    if records := sorted(_records(config).glob("*")):
-        # Two projects can make the same config from different modules. A moved run takes either.
-        places = {_digest(place) for place in (where.resolve(), *where.resolve().parents)}
-        record = next((record for record in records if record.name in places), records[0])
-        folders = [os.fsdecode(folder) for folder in record.read_bytes().split(b"\0") if folder]
-    elif trust:
-        folders = [os.getcwd()]
-    else:
+    folders = _recorded_folders(config, where) if named else []
+    if folders is None and not trust:
         raise UsageError(
             f"{where} was not made by you here, or has been edited, and opening it would import "
             f"and run: {', '.join(map(repr, named))}. If you trust it, pass trust=true."
         )
-    sys.path += [folder for folder in folders if folder not in sys.path]
+    here, places = os.getcwd(), where.resolve().parents
+    # Then the working folder may be a copy of the run's project, or that project moved.
+    moved_here = Path(here) in places and not any(is_own(config, p) for p in (where, *places))
+    order = [here] * trust + (folders or []) + [here] * (trust and moved_here)
+    for folder in order:
+        prefer(folder)
+    for name in {_top(path) for path in named} if folders and not trust else ():
+        found = sources.own_spec(name, here)
+        if not (found and found.origin) or sources.library_spec(name):
+            continue
+        if set(sources.folders_of(found)).isdisjoint(order) and not moved_here:
+            raise UsageError(
+                f"{where} was made with a module {name} that has left {order[0]}. "
+                f"If {found.origin} is that module, pass trust=true."
+            )
+        if moved_here and here not in sources.folders_of(found):
+            say(f"Using {found.origin}, which the run was made with. trust=true looks here first.")
+    sources.require_no_rivals(named)
+
+
+def is_own(config: Mapping[str, Any], run_path: Path) -> bool:
+    """Whether this user trained `config` in this very folder."""
+    return (_records(config) / digest(run_path.resolve())).exists()
+
+
+def _recorded_folders(config: Mapping[str, Any], where: Path) -> list[str] | None:
+    """The folders of the run's modules, or None if this user has not trained `config`."""
+    records = {
+        record.name: [*filter(None, os.fsdecode(record.read_bytes()).split("\0"))]
+        for record in sorted(_records(config).glob("*"))
+    }
+    places = [where.resolve(), *where.resolve().parents]
+    for place in map(digest, places):
+        if place in records:
+            return records[place]
+    # The run has moved, and two projects can make the same config from different modules.
+    launched_in = [RunFolder(place).read_origin().get("launch_folder") for place in places[:3]]
+    for folder in (*launched_in, os.getcwd()):
+        if matches := [folders for folders in records.values() if folder in folders]:
+            return matches[0]
+    return next(iter(records.values()), None)
 
 
 def imports(config: Mapping[str, Any]) -> list[str]:
@@ -76,28 +107,25 @@ def _named(node: Any, keys: tuple[str, ...]) -> Iterator[str]:
 
 def _is_import(text: str, keys: tuple[str, ...]) -> bool:
     if keys[-1] in (TARGET, "wrappers", "callbacks"):
-        return True
+        return (keys, text) != (("head", TARGET), "auto")
     if keys[-1] in ("id", "env_id"):  # Gymnasium imports what stands before the colon
         return ":" in text
     # Any setting of a network may take a class, so no list of such settings has to be kept whole.
     return keys[0] in NETWORK_KEYS and keys != ("algo", "name") and bool(_DOTTED_NAME.match(text))
 
 
-def _home(path: str) -> Iterator[bytes]:
-    """The folder that `path` was imported from, unless it is installed."""
-    name = re.split("[.:]", path)[0]
-    module = sys.modules.get(name)
-    for location in getattr(module, "__path__", None) or [getattr(module, "__file__", None)]:
-        if location and not Path(location).is_relative_to(Path(os.__file__).parent):
-            folder = Path(location).absolute().parent
-            if folder.name not in ("site-packages", "dist-packages"):
-                yield os.fsencode(folder)
+def _top(path: str) -> str:
+    return re.split("[.:]", path)[0]
+
+
+def _folders(path: str) -> list[str]:
+    """The user's folders that `path` was, or would be, imported from."""
+    return sources.folders_of(sources.loaded(_top(path)) or sources.own_spec(_top(path)))
 
 
 def _records(config: Mapping[str, Any]) -> Path:
     """The folder with a file for each run that has `config`. Its name must never change."""
-    folder = os.environ.get("RLCLI_DATA_DIR") or platformdirs.user_data_dir("rlcli")
-    return Path(folder, "trusted", _digest(repr(sorted(_leaves(config)))))
+    return records_folder() / digest(repr(sorted(_leaves(config))))
 
 
 def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, str]]:
@@ -106,7 +134,3 @@ def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, str]]:
             yield from _leaves(child, f"{path}/{key!r}")
     else:
         yield path, json.dumps(node, default=repr)
-
-
-def _digest(text: str | Path) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()

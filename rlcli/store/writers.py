@@ -13,6 +13,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlcli.settings import dotted
+from rlcli.store.files import replace_file
 from rlcli.store.folder import EVENTS, METRICS
 
 
@@ -34,6 +35,10 @@ def open_writers(
     for path in [*run_path.glob(EVENTS), *run_path.glob(METRICS)]:
         if path.name not in sizes:
             path.unlink()
+        elif path.stat().st_nlink > 1:  # a hard link, whose other names must not change
+            with path.open("rb") as file:
+                kept = file.read(sizes[path.name])
+            replace_file(path, kept)
         elif path.stat().st_size > sizes[path.name]:
             os.truncate(path, sizes[path.name])
     tensorboard = TensorBoardWriter(run_path, step + 1 if sizes else 0)

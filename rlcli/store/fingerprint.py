@@ -1,0 +1,124 @@
+"""Digests of the user's code, by which a run notices that its env or networks were edited."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from rlcli.store import trust
+from rlcli.user_modules import sources
+from rlcli.user_modules.ownership import digest
+
+Fingerprint = dict[str, str]  # a digest by module name
+
+
+def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
+    """Of the user's modules that `config` and `objects` use. Nothing is imported.
+
+    `objects` are factories, classes or entry points. What they hold that is in no module, such as
+    a lambda's code and captured values, goes under "<script>".
+    """
+    paths = trust.imports(config)
+    paths += [item for item in objects if isinstance(item, str)]
+    names = [path[len("__main__:") :] for path in paths if path.startswith("__main__")]
+    objects += tuple(getattr(sys.modules["__main__"], name, None) for name in names)
+    reader = _Reader()
+    texts = {reader.read(item) for item in objects if callable(item)}
+    files = sources.files([*paths, *reader.modules])
+    found = {name: _module_digest(sources.loaded(name), files[name]) for name in sorted(files)}
+    unnamed = sorted(texts - reader.modules)
+    return found | ({"<script>": digest(repr(unnamed))[:16]} if unnamed else {})
+
+
+def edited(before: Fingerprint | None, after: Fingerprint) -> list[str]:
+    """The names that differ. A run of rlcli 0.5.0 has no fingerprint, so none are known to."""
+    return [] if before is None else sorted({name for name, _ in before.items() ^ after.items()})
+
+
+def _module_digest(spec: ModuleSpec | None, file: Path) -> str:
+    """A loaded module keeps its digest, since an edit has no effect until it is reloaded."""
+    notes = vars(spec) if spec else {}
+    if "rlcli_digest" not in notes:
+        source = Path(notes.get("origin") or file).read_bytes()
+        with suppress(SyntaxError, ValueError):  # without comments, layout and line ends
+            source = ast.unparse(ast.parse(source)).encode()
+        notes["rlcli_digest"] = digest(source)[:16]
+    return str(notes["rlcli_digest"])
+
+
+class _Reader:
+    """Turns an object into text that is the same in every process, and notes its modules."""
+
+    def __init__(self) -> None:
+        self.modules: set[str] = set()
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def read(self, value: Any) -> str:
+        if name := _import_path(value):
+            self.modules.add(name := name.removeprefix(f"{sources.ALIAS}."))
+            return name
+        if (parts := _parts(value)) is None:
+            return re.sub(r" at 0x\w+", "", repr(value))
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        self._seen[id(value)] = value, "a cycle"  # holding the value keeps its id from reuse
+        contents = [self.read(part) for part in parts]
+        text = repr(sorted(contents) if isinstance(value, set | frozenset) else contents)
+        self._seen[id(value)] = value, digest(text)
+        return digest(text)
+
+
+def _import_path(value: Any) -> str | None:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType | type) and value.__module__ != "__main__":
+        return None if "<" in value.__qualname__ else f"{value.__module__}:{value.__qualname__}"
+    return None
+
+
+def _parts(value: Any) -> Any:
+    """What `value` is made of, or None if its repr says that."""
+    match value:
+        case FunctionType():
+            code, scope = value.__code__, value.__globals__
+            used = {name: scope[name] for name in _names(code) if name in scope}
+            return code, value.__defaults__, value.__kwdefaults__, value.__closure__, used
+        case CellType() if value != CellType():  # it is not empty
+            return [value.cell_contents]
+        case CodeType():
+            return value.co_code, value.co_names, value.co_consts
+        case type():
+            members = vars(value).items()
+            return value.__bases__, {k: v for k, v in members if callable(v) or k[0] != "_"}
+        case partial():
+            return value.func, value.args, value.keywords
+        case MethodType():
+            return value.__func__, value.__self__
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case np.ndarray() if value.dtype != object:
+            return value.shape, digest(value.tobytes())
+        case dict():
+            return value.items()
+        case list() | tuple() | set() | frozenset():
+            return value
+    module = type(value).__module__
+    is_users = module == "__main__" or sources.loaded(module)
+    return (type(value), vars(value)) if is_users and hasattr(value, "__dict__") else None
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

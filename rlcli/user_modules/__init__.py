@@ -1,0 +1,118 @@
+"""Importing the user's own modules.
+
+Libraries try optional imports, so the working folder joins `sys.path` only once a module that
+the user named is found there. It goes last, where it cannot hide a library.
+"""
+
+import importlib
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rlcli.errors import UsageError
+from rlcli.user_modules import sources
+from rlcli.user_modules.ownership import is_strangers, run_around
+
+
+class _Importer(ModuleType):
+    """A package of the user's folders, so that their random.py imports as `rlcli_user.random`.
+
+    It is also the last import finder, for what their modules import once `sys.path` is restored.
+    """
+
+    earlier_folders: tuple[str, ...] = ()
+
+    @property
+    def __path__(self) -> list[str]:  # type: ignore[override]
+        return sources.user_folders()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return None if path else PathFinder.find_spec(name, self.earlier_folders)
+
+
+_importer = sys.modules[sources.ALIAS] = _Importer(sources.ALIAS)
+sys.meta_path.append(_importer)
+
+
+def resolve(path: str) -> Any:
+    """The module or object at an import path: "module", "module.Name" or "module:Name"."""
+    with no_arguments(path):
+        return pkgutil.resolve_name(_importable(path))
+
+
+def import_module(path: str) -> ModuleType:
+    """The module of "module:name", where the name may be an env id."""
+    with no_arguments(path):
+        return importlib.import_module(_importable(path).partition(":")[0])
+
+
+@contextmanager
+def no_arguments(name: str) -> Iterator[None]:
+    """Hide the command's arguments from a `parse_args()` in the user's code called `name`."""
+    argv, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    except SystemExit as error:
+        raise UsageError(f"{name} called sys.exit({error.code!r}) as it was loaded.") from error
+    finally:
+        sys.argv = argv
+
+
+def _importable(path: str) -> str:
+    """Put the folder of the user's module on `sys.path`, and return the path to import it by."""
+    name, here = re.split("[.:]", path)[0], os.getcwd()
+    if not (own := sources.own_spec(name, here)):
+        return path
+    library = sources.library_spec(name)
+    if library and (own.origin is None or _means_library(path, library)):
+        return path
+    if here in sources.folders_of(own) and here not in sys.path:
+        if is_strangers(Path(here)):
+            raise UsageError(
+                f"{name} would be imported from {here}, a run's folder that was not made by you "
+                "here. If you trust it, pass trust=true."
+            )
+        sys.path.append(here)
+    sources.require_no_rivals([path])
+    return f"{sources.ALIAS}.{path}" if library else path
+
+
+def _means_library(path: str, library: ModuleSpec) -> bool:
+    """Whether `path` names something in a library, and not in the user's file of that name."""
+    if "-packages" not in str(library.origin):  # the standard library holds no env or network
+        return False
+    try:
+        pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        return isinstance(error, ValueError)  # an env id, which is no attribute
+    return True
+
+
+def prefer(folder: str) -> None:
+    """Import from `folder` ahead of the user's other folders that hold the same names."""
+
+    def names(entry: str) -> set[str]:
+        return {path.stem for path in Path(entry).glob("[!._]*") if path.suffix in ("", ".py")}
+
+    rivals = [e for e in sources.user_folders() if e != folder and names(e) & names(folder)]
+    sys.path[:] = dict.fromkeys([*(e for e in sys.path if e not in rivals), folder, *rivals])
+
+
+@contextmanager
+def temporary_import_path() -> Iterator[None]:
+    """Keep run folders off `sys.path` during the block, and restore it afterwards."""
+    before = [*sys.path]
+    sys.path[:] = kept = [e for e in before if sources.is_library(e) or not run_around(Path(e))]
+    try:
+        yield
+    finally:
+        added = [entry for entry in sys.path if entry not in kept]
+        _importer.earlier_folders = (*dict.fromkeys([*added, *_importer.earlier_folders]),)
+        sys.path[:] = before
