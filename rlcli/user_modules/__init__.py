@@ -9,7 +9,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -63,6 +63,12 @@ def no_arguments(name: str) -> Iterator[None]:
         raise UsageError(f"{name} called sys.exit({error.code!r}) as it was loaded.") from error
     finally:
         sys.argv = argv
+
+
+def add_working_folder(paths: Iterable[str]) -> None:
+    """Put it on `sys.path` if it holds a module that one of the import `paths` names."""
+    for path in paths:
+        _importable(path)
 
 
 def _importable(path: str) -> str:
