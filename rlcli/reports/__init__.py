@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rlcli.errors import UsageError, missing_extra, suggestion
+from rlcli.paths import user_path
 from rlcli.reports.comparison import RETURNS, Report, RunRow, compare
 from rlcli.reports.groups import env_of, is_under, partition
 from rlcli.reports.runs import Reader, Record, find_runs, logged_metrics
@@ -37,7 +38,7 @@ def report(
     options = parse(ReportOptions, settings | {"out": out and os.fspath(out)})
     made = make_report([Path(folder) for folder in folders], options)
     if options.out:
-        write_report(made, Path(options.out).expanduser())
+        write_report(made, user_path(options.out))
     return asdict(made)
 
 
@@ -50,19 +51,15 @@ def make_report(folders: Sequence[Path], options: ReportOptions) -> Report:
     if options.metric in ("step", "seconds"):
         raise UsageError(f"metric={options.metric} is an axis. Name a curve, such as eval/return.")
     reader = Reader([options.metric] if options.metric else RETURNS)
-    records = [reader.read(path) for path in find_runs([path.expanduser() for path in folders])]
+    records = [reader.read(path) for path in find_runs(map(user_path, folders))]
     if not records:
         raise UsageError(f"There is no run under {', '.join(map(str, folders))}.")
     readable = [record for record in records if record.settings]
     ignore = [options.ignore] if isinstance(options.ignore, str) else options.ignore
     _require_known(readable, options.metric, ignore)
-    return Report(
-        [
-            compare(runs, options.metric, options.step, ignore)
-            for runs in partition(readable, env_of)
-        ],
-        [RunRow.of(record) for record in records if not record.settings],
-    )
+    by_env = partition(readable, env_of)
+    envs = [compare(runs, options.metric, options.step, ignore) for runs in by_env]
+    return Report(envs, [RunRow.of(record) for record in records if not record.settings])
 
 
 def _require_known(records: Sequence[Record], metric: str | None, ignore: Sequence[str]) -> None:

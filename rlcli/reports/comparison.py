@@ -11,12 +11,12 @@ import numpy as np
 from rlcli.reports import groups as grouping
 from rlcli.reports.curves import AXES, Curve, curve, score_at
 from rlcli.reports.groups import Cohort
-from rlcli.reports.runs import Record, Status
+from rlcli.reports.runs import Record, Status, written
 from rlcli.reports.statistics import Interval, improvement, iqm, iqm_interval
 
 EVAL_RETURN, TRAIN_RETURN = RETURNS = "eval/return", "train/return"
 LEADERS = 10  # the groups that get curves and are compared in pairs
-_SAME_BUDGET = 1.05  # rounding up to whole rollouts parts equal budgets a little
+_SAME_BUDGET = 1.05  # equal budgets differ a little once rounded up to whole rollouts
 _FEW_SEEDS = 5
 
 Step = int | Literal["auto", "final"]
@@ -178,7 +178,7 @@ def _group(
             rows.append(RunRow.of(run, note=f"has no {metric} at {where}"))
         else:
             rows.append(RunRow.of(run, score))
-    settings = {k: grouping.written(cohort.settings[k]) for k in keys if k in cohort.settings}
+    settings = {k: written(cohort.settings[k]) for k in keys if k in cohort.settings}
     scores = [row.score for row in rows if row.score is not None]
     group = Group(label, settings, rows, scores)
     if scores:

@@ -1,19 +1,18 @@
 """Sorting runs into groups that differ only by seed, and naming each by what sets it apart."""
 
-import json
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rlcli.reports.runs import Record
+from rlcli.reports.runs import Record, written
 
 # These cannot change what is learned.
 _BOOKKEEPING = (
     *("seed", "out", "trust", "checkpoint", "log"),
     *("eval.every", "eval.episodes", "eval.num_envs", "eval.video"),
 )
-# These often vary by accident, so they part runs only where a seed would otherwise repeat.
-_CIRCUMSTANCES = ("compile", "env.vectorizer", "threads", "device", "name")
+# These often vary by accident, so they separate runs only where a seed would otherwise repeat.
+_INCIDENTAL = ("compile", "env.vectorizer", "threads", "device", "name")
 
 T = TypeVar("T")
 
@@ -37,14 +36,14 @@ def env_of(record: Record) -> str:
 
 
 def cohorts(records: Sequence[Record], ignore: Collection[str]) -> list[Cohort]:
-    left_out = {*_BOOKKEEPING, *_CIRCUMSTANCES, *ignore}
+    left_out = {*_BOOKKEEPING, *_INCIDENTAL, *ignore}
     keys = {str(key) for record in records for key in record.settings}
     kept = sorted(key for key in keys if not any(is_under(key, other) for other in left_out))
     found = [
         Cohort({key: runs[0].settings[key] for key in kept if key in runs[0].settings}, runs)
         for runs in partition(records, lambda run: repr([_value(run.settings, k) for k in kept]))
     ]
-    for key in _CIRCUMSTANCES:
+    for key in _INCIDENTAL:
         if key not in ignore:
             found = [part for cohort in found for part in _split_if_seeds_repeat(cohort, key)]
     return found
@@ -97,9 +96,3 @@ def _briefly(values: Sequence[Any]) -> list[str]:
     exact = [written(value) for value in values]
     brief = [f"{value:.4g}" if isinstance(value, float) else written(value) for value in values]
     return brief if len(set(brief)) == len(set(exact)) else exact
-
-
-def written(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str, skipkeys=True)

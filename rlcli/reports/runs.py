@@ -13,11 +13,15 @@ import numpy as np
 
 from rlcli.errors import UsageError
 from rlcli.settings import dotted
+from rlcli.store.files import read_file, require_plain
 from rlcli.store.folder import CONFIG, FAILURE, METRICS, ORIGIN, RESULT, RunFolder
 from rlcli.store.sweep import SWEEP, SweepFolder
+from rlcli.user_modules.ownership import run_around
 
 Status = Literal["finished", "unfinished", "failed", "damaged"]
 STEP, SECONDS, VALUE = range(3)  # the rows of a series
+_MAX_LINE_BYTES, _MAX_BAD_LINES = 1_000_000, 100
+_NO_NEW_TREATMENT = ("steps", "max_time", "target_return", "env.id")  # if a resume changes them
 
 
 @dataclass(eq=False)
@@ -45,7 +49,8 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
         if not top.is_dir():
             raise UsageError(f"There is no folder {top}.")
         for folder, children, files in os.walk(top, followlinks=True):
-            if (real := os.path.realpath(folder)) in seen:
+            real = os.path.realpath(folder)
+            if real in seen or (folder != str(top) and _is_unsafe_link(Path(folder))):
                 children.clear()
                 continue
             seen.add(real)
@@ -60,6 +65,13 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
                 planned += _jobs(Path(folder))
     found = {os.path.realpath(run) for run in runs}
     return runs + [job for job in planned if os.path.realpath(job) not in found]
+
+
+def _is_unsafe_link(path: Path) -> bool:
+    """One that leads out of a run or a sweep, or up to a folder such as /."""
+    if not path.is_symlink():
+        return False
+    return bool(run_around(path.parent)) or path.resolve() in path.parent.resolve().parents
 
 
 def _jobs(path: Path) -> list[Path]:
@@ -89,10 +101,14 @@ class Reader:
 
     def _read(self, path: Path) -> Record:
         folder, record = RunFolder(path), Record(path, "unfinished")
+        if _is_unsafe_link(path):
+            require_plain(path)
+        require_plain(*(path / name for name in (CONFIG, METRICS, RESULT, FAILURE)))
         if (path / CONFIG).exists():
             record.settings = dotted.flatten(folder.read_config())
             if not {"env.id", "algo.name", "seed"} <= record.settings.keys():
                 raise ValueError(f"{CONFIG} lacks env.id, algo.name or seed.")
+            record.settings |= _history(folder)
         table = np.array([*self._rows(path)]).reshape(-1, 2 + len(self._metrics)).T
         record.steps = int(table[STEP].max(initial=0))
         for row, metric in enumerate(self._metrics, VALUE):
@@ -100,7 +116,7 @@ class Reader:
                 record.series[metric] = table[[STEP, SECONDS, row]][:, logged]
         if (path / RESULT).exists():
             try:
-                result = msgspec.json.decode((path / RESULT).read_bytes(), type=_Result)
+                result = msgspec.json.decode(read_file(path / RESULT), type=_Result)
             except msgspec.DecodeError as error:
                 raise ValueError(f"{RESULT} cannot be read: {error}") from None
             record.status, record.steps = "finished", result.steps
@@ -114,12 +130,38 @@ class Reader:
 
     def _rows(self, path: Path) -> Iterator[tuple[float, ...]]:
         """A line that a kill tore is passed over."""
+        bad_lines = 0
         for line in _lines(path):
             try:
                 yield msgspec.structs.astuple(self._decode(line))
             except msgspec.DecodeError:
-                with suppress(ValueError, msgspec.DecodeError):  # only json reads NaN
+                try:  # only json reads NaN
                     yield msgspec.structs.astuple(msgspec.convert(json.loads(line), self._line))
+                except (ValueError, msgspec.DecodeError):
+                    if (bad_lines := bad_lines + 1) > _MAX_BAD_LINES:
+                        raise ValueError(f"{METRICS} is not a log of metrics.") from None
+
+
+def _history(folder: RunFolder) -> dict[str, str]:
+    """The digests of the run's code, and each setting that a resume changed, with its values."""
+    timelines: dict[str, dict[int, Any]] = {}
+    for start in folder.read_starts():
+        code = {f"code.{name}": digest[:8] for name, digest in (start.code or {}).items()}
+        for key, value in (code | start.changes).items():
+            timeline = timelines.setdefault(key, {0: start.before.get(key, code.get(key, "?"))})
+            if value != timeline[max(timeline)]:
+                timeline[start.step] = value
+    return {
+        key: ", then ".join(written(v) + f" from step {n:,}" * (n > 0) for n, v in timeline.items())
+        for key, timeline in timelines.items()
+        if key.startswith("code.") or (len(timeline) > 1 and key not in _NO_NEW_TREATMENT)
+    }
+
+
+def written(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str, skipkeys=True)
 
 
 def logged_metrics(path: Path) -> set[str]:
@@ -130,5 +172,7 @@ def logged_metrics(path: Path) -> set[str]:
     return names - {"step", "seconds"}
 
 
-def _lines(path: Path) -> list[bytes]:
-    return (path / METRICS).read_bytes().splitlines() if (path / METRICS).exists() else []
+def _lines(path: Path) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), (path / METRICS).open("rb") as file:
+        while line := file.readline(_MAX_LINE_BYTES):
+            yield line

@@ -1,24 +1,29 @@
-"""The report as text."""
+"""The report as text. The page shows the same phrases and cells."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import get_args
 
-from rlcli.formatting import lined_up
-from rlcli.reports import wording
-from rlcli.reports.comparison import Comparison, Report, RunRow
+from rlcli.formatting import figure, lined_up
+from rlcli.reports.comparison import Comparison, Group, Report, RunRow
+from rlcli.reports.runs import Status
+from rlcli.reports.statistics import Interval
 
+NONE = "-"
+HEADINGS = ("IQM", "95% interval", "mean", "P(beats first)", "seeds", "steps")
 _GROUPS_SHOWN, _RUNS_SHOWN = 30, 10
 
 
 def as_text(report: Report) -> str:
     blocks = [_comparison(comparison) for comparison in report.envs] + [_runs(report)]
-    return "\n\n".join("\n".join(map(wording.printable, block)) for block in blocks)
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
-    yield f"{comparison.env}: {wording.basis(comparison)}"
+    yield f"{comparison.env}: {basis(comparison)}"
     shown = comparison.groups[:_GROUPS_SHOWN]
     # Labels come last, where a long one cannot push the numbers out of line.
-    rows = [[*wording.HEADINGS, "group"], *([*wording.cells(g), g.label] for g in shown)]
+    rows = [[*HEADINGS, "group"], *([*cells(g), g.label] for g in shown)]
     yield from (f"  {line}" for line in lined_up(rows, figures=slice(-1)))
     if more := len(comparison.groups) - len(shown):
         yield f"  ... and {more:,} more groups, in the page, the CSV files and --json"
@@ -27,14 +32,49 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
 
 
 def _runs(report: Report) -> Iterator[str]:
-    yield f"Runs: {wording.census(report.runs)}"
+    yield f"Runs: {census(report.runs)}"
     odd = [run for run in report.runs if run.note or run.status != "finished"]
     odd.sort(key=lambda run: run.status not in ("failed", "damaged"))
-    yield from map(_run, odd[:_RUNS_SHOWN])
+    for run in odd[:_RUNS_SHOWN]:
+        steps = f" at step {run.steps:,}" if run.steps else ""
+        yield f"  {run.path}: {run.status}{steps}{'; ' if run.note else ''}{run.note}"
     if len(odd) > _RUNS_SHOWN:
         yield f"  ... and {len(odd) - _RUNS_SHOWN:,} more"
 
 
-def _run(run: RunRow) -> str:
-    steps = f" at step {run.steps:,}" if run.steps else ""
-    return f"  {run.path}: {run.status}{steps}{'; ' if run.note else ''}{run.note}"
+def basis(comparison: Comparison) -> str:
+    step = comparison.step
+    return f"{comparison.metric} at {'the end of each run' if step is None else f'step {step:,}'}"
+
+
+def census(runs: Iterable[RunRow]) -> str:
+    counts = Counter(run.status for run in runs)
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in get_args(Status) if counts[kind])
+
+
+def number(value: float | None) -> str:
+    return NONE if value is None else figure(value)
+
+
+def chance(probability: float | None, interval: Interval | None) -> str:
+    if probability is None:
+        return NONE
+    return f"{probability:.2f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+
+
+def cells(group: Group) -> list[str]:
+    """One for each of `HEADINGS`."""
+    scored, runs = len(group.scores), len(group.runs)
+    return [
+        number(group.iqm),
+        " to ".join(map(figure, group.iqm_ci95)) if group.iqm_ci95 else NONE,
+        number(group.mean),
+        chance(group.beats_first, group.beats_first_ci95),
+        str(runs) if scored == runs else f"{scored} of {runs}",
+        " to ".join(f"{steps:,}" for steps in sorted({*group.budget})),
+    ]
+
+
+def printable(text: str) -> str:
+    """Names come from anyone's folders: none may move a cursor or break a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -211,6 +211,8 @@ class RunFolder:
     def _read_json(self, name: str) -> dict[str, Any] | None:
         try:
             return dict(json.loads(read_file(self.path / name)))
+        except UsageError:
+            raise
         except (OSError, ValueError, TypeError, RecursionError):
             return None
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -305,3 +306,92 @@ def test_real_runs_are_reported_without_torch(train):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "matplotlib" in imported
     assert not {"torch", "gymnasium"} & imported
+
+
+def test_runs_with_other_code_or_resumed_with_other_settings_are_kept_apart():
+    def resumed(step, code="a", **changes):
+        named = {key.replace("__", "."): pair for key, pair in changes.items()}
+        before, after = ({key: pair[side] for key, pair in named.items()} for side in (0, 1))
+        return {"step": step, "before": before, "changes": after, "code": {"env": code}}
+
+    origins = [
+        ("a", []),
+        ("a", [resumed(40, steps=(60, 100), log__every=(1, 2), threads=(1, 2))]),
+        ("a", [resumed(0, algo__lr=(0.3, 0.1))]),
+        ("a", [resumed(40, algo__lr=(0.3, 0.1))]),
+        ("a", [resumed(40, code="b")]),
+        ("b", []),
+    ]
+    for seed, (code, resumes) in enumerate(origins):
+        origin = {"code": {"env": code}, "resumes": resumes}
+        run = make_run(f"runs/{seed}", seed=seed, algo__lr=0.1)
+        (run / "origin.json").write_text(json.dumps(origin))
+    assert {label: len(found) for label, found in scores(only_env()).items()} == {
+        "ppo algo.lr=0.1 code.env=a": 3,
+        "ppo algo.lr=0.3, then 0.1 from step 40 code.env=a": 1,
+        "ppo algo.lr=0.1 code.env=a, then b from step 40": 1,
+        "ppo algo.lr=0.1 code.env=b": 1,
+    }
+    assert len(only_env(ignore=["code", "algo.lr"])["groups"]) == 1
+
+
+def sparse(path):
+    with path.open("wb") as file:
+        file.truncate(10**11)
+
+
+def bomb(template):
+    levels = (f"k{n}: &k{n} {template.replace('X', f'*k{n - 1}')}" for n in range(1, 40))
+    return "\n".join(["k0: &k0 {a: b}", *levels])
+
+
+FILES = ["config.yaml", "metrics.jsonl", "result.json", "origin.json", "failure.txt"]
+TRAPS = {
+    "fifo": lambda path: os.mkfifo(path),
+    "device": lambda path: path.symlink_to("/dev/zero"),
+    "link": lambda path: path.symlink_to(Path("..", "sound", path.name)),
+    "huge": sparse,
+}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_a_run_with_a_special_or_huge_file_is_damaged(trap):
+    make_run("runs/sound")
+    for name in FILES:
+        run = make_run(f"runs/{name}", logged=40)
+        (run / name).unlink(missing_ok=True)
+        TRAPS[trap](run / name)
+    made = report("runs")
+    assert scores(made["envs"][0]) == {"ppo": [100]}
+    assert [run["status"] for run in made["ungrouped"]] == ["damaged"] * len(FILES)
+    assert all(Path(run["path"]).name in run["note"] for run in made["ungrouped"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [bomb("[X, X]"), bomb("{<<: [X, X]}"), "a: &a [*a]", "a: " + "[" * 10**6],
+    ids=["aliases", "merges", "recursive", "nested"],
+)
+def test_a_config_that_explodes_is_damaged_and_a_modest_alias_is_not(text):
+    for name, addition in ("bad", text), ("modest", "x: &x [1, 2]\ny: *x"):
+        with (make_run(f"runs/{name}") / "config.yaml").open("a") as file:
+            file.write(addition)
+    made = report("runs")
+    assert scores(made["envs"][0]) == {"ppo": [100]}
+    assert [(run["path"], run["status"]) for run in made["ungrouped"]] == [("runs/bad", "damaged")]
+
+
+def test_links_lead_to_runs_but_not_out_of_them():
+    make_run("private/0", seed=1)
+    make_run("elsewhere/0", seed=2)
+    make_run("runs/sweep/0")
+    SweepFolder(Path("runs/sweep")).write(StoredSweep([StoredJob([], {}, [], {})] * 2, {}))
+    Path("runs/sweep/1").symlink_to("../../private/0")
+    Path("runs/sweep/0/more").symlink_to("../../../private")
+    Path("runs/up").symlink_to("..")
+    Path("runs/chosen").symlink_to("../elsewhere")
+    made = report("runs")
+    assert [run["seed"] for run in made["envs"][0]["groups"][0]["runs"]] == [2, 0]
+    assert [(run["path"], run["status"]) for run in made["ungrouped"]] == [
+        ("runs/sweep/1", "damaged")
+    ]
