@@ -45,7 +45,7 @@ def test_an_installed_copy_trains_from_an_empty_folder(tmp_path, source, setting
         source(tmp_path / "dist"),
     )
     there = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(site)}}
-    configs = python("-c", "from rlcli.config.hydra_setup import CONFIGS; print(CONFIGS)", **there)
+    configs = python("-c", "from rlcli.config.lookup import CONFIGS; print(CONFIGS)", **there)
     assert Path(configs.strip()) == site / "rlcli" / "configs"
 
     python(site / "bin" / "rlcli", "train", "algo=sac", "env=Pendulum", *settings, **there)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UsageError
+from rlcli.paths import user_path
 
 
 def parser_for(command: str, usage: str, description: str | None) -> argparse.ArgumentParser:
@@ -52,7 +53,7 @@ def paths_and_values(
             f"rlcli {command} takes {'at least ' * many}one folder. See rlcli {command} --help."
         )
     for path in paths:
-        if not path.expanduser().exists():
+        if not user_path(path).exists():
             usual = Path("outputs", path)
             hint = f" Did you mean {usual}?" if usual.exists() else ""
             raise UsageError(f"There is no folder {path}.{hint}")

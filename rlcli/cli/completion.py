@@ -1,44 +1,49 @@
-"""Shell completion. Hydra does the work, once the line reads as one of its own."""
+"""Shell completion. Hydra's scripts install it, and call back with `rlcli -sc query=SHELL`."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 
-from hydra.errors import HydraException
+from hydra.core.plugins import Plugins
+from hydra.plugins.completion_plugin import CompletionPlugin
 
 from rlcli.cli import COMMANDS
 from rlcli.config.composer import Composer
-from rlcli.config.hydra_setup import Hydra
 from rlcli.errors import UsageError
+from rlcli.settings import dotted
 
 _TAKE_CONFIGS = ("train", "tune", "describe")  # for the rest, the shell offers file names
-_FOLDER_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp")
+_FOLDER_FLAG = r"(?:--config-dir|-cd|--config-path|-cp)[ =]+(\S*)"
 
 
 def complete(arguments: Sequence[str]) -> None:
-    request = " ".join(arguments)
-    if not re.fullmatch(r"(install|uninstall|query)=(bash|zsh|fish)", request):
+    action, _, shell = " ".join(arguments).partition("=")
+    plugins = Plugins.instance().discover(CompletionPlugin)
+    shells = {kind.provides(): kind for kind in plugins if issubclass(kind, CompletionPlugin)}
+    if action not in ("install", "uninstall", "query") or shell not in shells:
         raise UsageError('Turn on completion with: eval "$(rlcli -sc install=bash)" (or zsh, fish)')
-    if not request.startswith("query"):
-        Hydra("rlcli", Composer().loader).shell_completion("config", [request])
+    if action != "query":
+        getattr(shells[shell](Composer().loader), action)()
         return
     *typed, last = re.split(r"\s+", os.environ.get("COMP_LINE", "rlcli ").lstrip())
-    if len(typed) == 1:
-        print("\n".join(command for command in COMMANDS if command.startswith(last)))
-    elif typed[1:] and typed[1] in _TAKE_CONFIGS and not last.startswith("-"):
-        with suppress(UsageError, HydraException):  # a line that is wrong so far completes nothing
-            _complete_setting(typed[2:], last, request)
+    with suppress(UsageError):  # a line that is wrong so far completes nothing
+        words = COMMANDS if len(typed) == 1 else _settings(typed[1:], last)
+        print(*sorted({word for word in words if word.startswith(last)}), sep="\n")
 
 
-def _complete_setting(typed: list[str], last: str, request: str) -> None:
-    words = [part for w in typed for part in (w.split("=", 1) if w.startswith("-") else [w])]
-    if words and words[-1] in _FOLDER_FLAGS:
-        return
-    composer = Composer([os.path.expanduser(b) for a, b in pairwise(words) if a in _FOLDER_FLAGS])
+def _settings(typed: list[str], last: str) -> list[str]:
+    folders = re.findall(_FOLDER_FLAG, " ".join([*typed, ""]))
+    if not typed or typed[0] not in _TAKE_CONFIGS or "" in folders:
+        return []
+    composer, (key, equals, value) = Composer(folders), last.partition("=")
+    if equals:
+        values = composer.options(key.lstrip("+")) or glob.glob(f"{value}*" if value else "")
+        return [f"{key}={each}" for each in values]
     # Only the files that are picked decide which settings there are.
-    picks = [re.match(r"\+?([\w/]+)=[\w-]+", word) for word in words]
-    groups = [pick[0] for pick in picks if pick and composer.options(pick[1])]
-    os.environ["COMP_LINE"] = " ".join(["rlcli", *composer.spelled_out(groups), last])
-    Hydra("rlcli", composer.loader).shell_completion(composer.config_name, [request])
+    picks = filter(None, (re.match(r"\+?([\w/]+)=[\w-]+", word) for word in typed))
+    merged, config, _ = composer.compose([pick[0] for pick in picks if composer.options(pick[1])])
+    keys = [*merged.choices, *dotted.flatten(config | {"hydra": merged.hydra})]
+    # Each is completed as far as its next dot.
+    return re.findall(rf"(?m)^{re.escape(last)}.*?[.=]", "".join(f"{key}=\n" for key in keys))

@@ -1,53 +1,46 @@
-"""Hydra's flags, for the commands that compose a config."""
+"""The flags of the commands that compose a config. They are spelled as Hydra's are."""
 
 import argparse
-import os
 import shlex
 from pathlib import Path
 
 from rlcli.config.composer import Composer
-from rlcli.config.hydra_setup import get_args_parser, load_plugins
+from rlcli.config.lookup import YAML_SUFFIX
 from rlcli.errors import UsageError
-
-# In place of Hydra's texts, which speak of its decorator. Its lazy one breaks format_help.
-_HELP = {
-    "help": "Show this text",
-    "config_dir": "A folder of your own config files",
-    "config_path": "Another such folder, which is searched first",
-    "config_name": "The file in one of them to start from",
-    "shell_completion": 'Turn it on with: eval "$(rlcli -sc install=bash)" (or zsh, fish)',
-    "run": argparse.SUPPRESS,
-    "experimental_rerun": argparse.SUPPRESS,
-}
 
 
 def flag_parser(command: str) -> argparse.ArgumentParser:
-    parser = get_args_parser()
-    parser.prog, parser.description = f"rlcli {command}", None
-    parser.usage = f"{parser.prog} [key=value ...] [options]"
-    parser.add_argument("--config", help=argparse.SUPPRESS)  # only to say what to type instead
-    for action in parser._actions:
-        action.help = _HELP.get(action.dest, action.help)
+    usage = "%(prog)s [key=value ...] [options]"
+    parser = argparse.ArgumentParser(f"rlcli {command}", usage, add_help=False)
+    flag, switch, hidden = parser.add_argument, "store_true", argparse.SUPPRESS
+    flag("overrides", nargs="*", help=hidden)
+    flag("--help", "-h", action=switch, help="show this text")
+    flag("--multirun", "-m", action=switch, help="sweep over the values that are listed")
+    flag("--config-dir", "-cd", action="append", default=[], help="a folder of your config files")
+    flag("--config-path", "-cp", action="append", default=[], help="one that is searched first")
+    flag("--config-name", "-cn", help="the experiment file in one of them to start from")
+    flag("--cfg", "-c", choices=["job", "hydra", "all"], help="show the settings, and stop")
+    flag("--package", "-p", help="the part of them to show")
+    flag("--info", "-i", "--hydra-help", action=switch, help="show the folders, files and plugins")
+    flag("--shell-completion", "-sc", action=switch, help='eval "$(rlcli -sc install=bash)"')
+    flag("--run", "-r", "--resolve", action=switch, help=hidden)  # both are the default
+    flag("--config", help=hidden)  # these two only to say what to type instead
+    flag("--experimental-rerun", help=hidden)
     return parser
 
 
 def config_dirs(flags: argparse.Namespace) -> list[str]:
-    return [
-        os.path.expanduser(folder) for folder in (flags.config_path, flags.config_dir) if folder
-    ]
+    return [*flags.config_path, *flags.config_dir]
 
 
 def composer_for(flags: argparse.Namespace) -> Composer:
     if flags.experimental_rerun:
         raise UsageError("rlcli reads no pickles. To train a run again, pass config_from=RUN.")
-    folders, name = config_dirs(flags), (flags.config_name or "config").removesuffix(".yaml")
-    files = [word for word in flags.overrides if word.endswith(".yaml") and "=" not in word]
+    folders, name = config_dirs(flags), YAML_SUFFIX.sub("", flags.config_name or "config")
+    files = [word for word in flags.overrides if YAML_SUFFIX.search(word) and "=" not in word]
     files += [flags.config] if flags.config else []
     if files or (name != "config" and not folders):
         file = Path(files[0] if files else f"{name}.yaml")
         words = shlex.join(["--config-dir", str(file.parent), "--config-name", file.stem])
         raise UsageError(f"To start from {file}, pass its folder and its name: {words}")
-    composer = Composer(folders, name)
-    if folders or any("hydra" in word for word in flags.overrides):
-        load_plugins()  # the user's files and overrides may name a launcher
-    return composer
+    return Composer(folders, name)

@@ -14,12 +14,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import yaml
+from hydra.core.plugins import Plugins
+from omegaconf import OmegaConf
 
 from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.cli.summary import print_summary
 from rlcli.config.composer import Composer
-from rlcli.config.hydra_setup import Hydra, get_args_parser, load_plugins
 from rlcli.errors import UsageError
 
 
@@ -35,10 +36,10 @@ def main(argv: Sequence[str]) -> int:
         complete(flags.overrides)
         return 0
     composer = composer_for(flags)
-    if flags.cfg or flags.info or flags.hydra_help:
+    if flags.cfg or flags.info:
         _inform(composer, flags)
         return 0
-    if flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides:
+    if _is_sweep(composer, flags):
         from rlcli.cli.sweep import conclude
         from rlcli.sweep import start_sweep
 
@@ -51,28 +52,36 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
+def _is_sweep(composer: Composer, flags: argparse.Namespace) -> bool:
+    if flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides:
+        return True
+    return bool(composer.folders) and composer.hydra(flags.overrides).mode == "MULTIRUN"
+
+
 def _inform(composer: Composer, flags: argparse.Namespace) -> None:
-    """Answer the flags that only show something."""
-    hydra, name = Hydra("rlcli", composer.loader), composer.config_name
+    """Answer --cfg or --info."""
     jobs = [flags.overrides]
-    if flags.multirun:
+    if _is_sweep(composer, flags):
         from rlcli.config.grid import expand
 
-        jobs = expand(composer, flags.overrides).jobs
+        for_hydra = [text for text in flags.overrides if re.match(r"\W*hydra", text)]
+        jobs = [[*job, *for_hydra] for job in expand(composer, flags.overrides).jobs]
     if flags.cfg == "job":
-        configs = [_part(composer.draft(job).config, flags.package) for job in jobs]
-        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
-        return
-    load_plugins()
-    if flags.hydra_help:
-        hydra.hydra_help(name, get_args_parser(), flags)
-        return
-    for_hydra = [text for text in flags.overrides if flags.multirun and re.match(r"\W*hydra", text)]
-    overrides, _ = composer.with_preset([*jobs[0], *for_hydra])
-    if flags.cfg:
-        hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
+        shown = [composer.draft(job).config for job in jobs]
+    elif flags.cfg:
+        hydra = {"hydra": OmegaConf.to_container(composer.hydra(jobs[0]))}
+        shown = [hydra | composer.draft(jobs[0]).config if flags.cfg == "all" else hydra]
     else:
-        hydra.show_info(flags.info, name, overrides)
+        shown = [
+            {
+                "search path": [source.path for source in composer.loader.get_sources()[:-1]],
+                "plugins": [plugin.__name__ for plugin in Plugins.instance().discover()],
+                "launchers": composer.options("hydra/launcher"),
+                "files": composer.compose(jobs[0])[0].files,
+            }
+        ]
+    parts = [_part(each, flags.package) for each in shown]
+    print(yaml.safe_dump_all(parts, sort_keys=False, allow_unicode=True), end="")
 
 
 def _part(config: dict[str, Any], package: str | None) -> Any:

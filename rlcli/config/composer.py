@@ -1,38 +1,48 @@
-"""Composing one job's settings from the YAML files, its preset and its overrides."""
+"""Composing one job's settings from the YAML files, its preset and its overrides.
 
-import itertools
+Hydra merges the files, once for each choice of them. That is slow, so the overrides that only set
+values, which are all that most of a sweep's jobs differ by, are applied to plain dicts.
+"""
+
+import copy
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlcli.config.hydra_setup import CONFIGS, make_loader
+from rlcli.config.algo_class import IMPORT_PATH
+from rlcli.config.hydra_setup import make_loader
 from rlcli.config.job import Job
-from rlcli.config.overrides import OPEN_KEYS, parse_override, single, values_of
+from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_file
+from rlcli.config.merging import Merged, merge, require_effect, reworded
+from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of
+from rlcli.config.presets import default_preset
 from rlcli.config.stored import again
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
+from rlcli.paths import user_path
 from rlcli.settings import TARGET, dotted
 from rlcli.settings.checking import parse, reject_unknown
 from rlcli.settings.schema import Config
 
 _GROUPS = ("algo", "env", "head", "encoder", "preset")
-_STOCK_TARGET = re.compile(r"auto|rlcli\.heads\.\w+|rlcli\.nets\.Encoder")
+# Under these, any key may be set: whatever they go to checks them.
+_OPEN_KEYS = re.compile(r"(env\.kwargs|eval\.env|algo\.optimizer_options|head|encoder)(\..+)?")
 _FOR_SWEEPS = re.compile(r"[+~]*hydra[./](launcher|sweep)")
 
 
 class Composer:
     def __init__(self, config_dirs: Sequence[str | Path] = (), config_name: str = "config") -> None:
-        self.loader, self.config_name = make_loader(config_dirs), config_name
-        self._own_folders = [Path(d) for d in config_dirs if Path(d).resolve() != CONFIGS]
-        self._for_any_seed: dict[tuple[str, ...], Job] = {}
+        self.folders = config_folders(config_dirs)
+        self.loader = make_loader(self.folders)
+        self.options = cache(self.loader.get_group_options)
+        self._merge = cache(partial(merge, self.folders, config_name))
+        self._default_preset = cache(partial(default_preset, self.folders))
 
     def job(self, texts: Sequence[str]) -> Job:
         """Compose a job, and check all of it that can be checked without importing its classes."""
@@ -41,185 +51,144 @@ class Composer:
         job = self.draft(texts)
         if job.config.get("env", {}).get("id") in ("???", ""):
             raise UsageError("Name an env, as in: rlcli train algo=sac env=Pendulum")
+        for key, value in dotted.flatten(job.config).items():
+            if value == "???":
+                raise UsageError(f"{key} has no default. Set it with {key}=VALUE.")
+            if key in PATH_KEYS and isinstance(value, str):
+                user_path(value, key)
         parse(Config, job.config)
         return job
 
     def draft(self, texts: Sequence[str]) -> Job:
         """A job that may still lack its env."""
-        texts = [text for text in texts if not _FOR_SWEEPS.match(text)]
         typed = [parse_override(text).key_or_group for text in texts]
         if "config_from" in typed:
-            return Job(again(values_of(texts)), typed)
-        # Composing is slow, and a sweep's jobs often differ only by seed.
-        seeds = [text for text in texts if re.fullmatch(r"seed=\d+", text)]
-        if not seeds or len(seeds) < typed.count("seed"):
-            return self._composed(texts, typed)[0]
-        others = tuple("seed" if text in seeds else text for text in texts)
-        if twin := self._for_any_seed.get(others):
-            return replace(twin, config=twin.config | values_of(seeds))
-        job, interpolates = self._composed(texts, typed)
-        if not interpolates:
-            self._for_any_seed[others] = job
-        return job
-
-    def _composed(self, texts: Sequence[str], typed: list[str]) -> tuple[Job, bool]:
-        """The job, and whether any of its settings is made from another."""
-        overrides, plain = self.with_preset(texts)
-        has_preset = any(text.startswith("preset=") for text in overrides)
-        chosen = self.compose(overrides) if has_preset else plain
-        config, choices = _as_data(chosen), chosen.hydra.runtime.choices
-        self._require_read([self.config_name, *(f"{g}/{choices.get(g)}" for g in _GROUPS)])
-        self._require_groups(config, choices.get("preset"))
-        changes = dotted.changes(_as_data(plain), config)
-        config["algo"] = {"name": choices.get("algo")} | config["algo"]
+            return Job(again(values_of(t for t in texts if not _FOR_SWEEPS.match(t))), typed)
+        merged, config, changes = self.compose(texts)
+        if "hydra.run.dir" in typed and not config["out"]:
+            config["out"] = merged.hydra["run"]["dir"]
+        config, chosen = _resolved(config), {*typed, *merged.user_keys}
         for group in "head", "encoder":
-            self._drop_stock_settings(config, group, choices.get(group), typed)
-        if "hydra.run.dir" in typed and not config.get("out"):
-            config["out"] = chosen.hydra.run.dir
-        job = Job({"preset": choices.get("preset")} | config, typed, changes)
-        return job, "${" in f"{texts}{_as_data(chosen, resolve=False)}"
+            if f"{group}.{TARGET}" in chosen:
+                _drop_stock_settings(config[group], group, merged.choices.get(group), chosen)
+        return Job(config, typed, changes)
 
-    def _drop_stock_settings(
-        self, config: dict[str, Any], group: str, choice: str, typed: list[str]
-    ) -> None:
-        """A class put in place of a built-in one gets only the settings that the user chose."""
-        settings = config[group]
-        is_stock = _STOCK_TARGET.fullmatch(str(settings.get(TARGET)))
-        if (is_stock and f"{group}.{TARGET}" not in typed) or not _is_built_in(f"{group}/{choice}"):
-            return
-        # encoder=lstm is a choice of settings, so it is told apart from the plain encoder's.
-        file = "encoder/auto" if group == "encoder" else f"head/{choice}"
-        stock = _as_data(self.loader.load_configuration(file, [], RunMode.RUN))[group]
-        if settings.get(TARGET) != stock[TARGET]:
-            for key, value in stock.items():
-                if key in settings and settings[key] == value and f"{group}.{key}" not in typed:
-                    del settings[key]
+    def hydra(self, texts: Sequence[str]) -> DictConfig:
+        """The `hydra` section, whose interpolations can see the job's settings."""
+        if any(text.startswith("config_from=") for text in texts):
+            texts = [text for text in texts if parse_override(text).is_hydra_override()]
+        merged, config, _ = self.compose(texts)
+        section: DictConfig = OmegaConf.create(config | {"hydra": merged.hydra}).hydra
+        return section
 
-    def _require_read(self, names: Sequence[str]) -> None:
-        """Hydra takes the first file of a name, which is ours, and passes over the user's."""
-        for folder, name in itertools.product(self._own_folders, names):
-            if (own := folder / f"{name}.yaml").exists() and _is_built_in(name):
-                remedy = (
-                    "Rename it and pass --config-name, or for a run's config use config_from=RUN."
-                    if name == self.config_name
-                    else f"Rename it and pass {own.parent.name}=NAME."
-                )
-                raise UsageError(f"{own} would go unread: rlcli has a file of that name. {remedy}")
+    def compose(self, texts: Sequence[str]) -> tuple[Merged, dict[str, Any], dict[str, Any]]:
+        """The merged files, their settings with the overrides applied, and the preset's changes."""
+        overrides = [self._spell_out(single(parse_override(text))) for text in texts]
+        edits = [o for o in overrides if not self._is_for_hydra(o)]
+        picks = [o for o in overrides if self._is_for_hydra(o) and o.key_or_group != "preset"]
+        lines = [str(pick.input_line) for pick in picks]
+        merged = self._merge(*lines)
+        choices = merged.choices
+        presets = [choices.get("preset") or merged.config.get("preset", "auto")]
+        presets += [o.value() for o in overrides if o.key_or_group == "preset"]
+        if choices.get("preset"):
+            merged = self._merge(*lines, "~preset")
+        plain = _edited(merged, edits)
+        if preset := self._preset(str(presets[-1]), plain, choices):
+            merged = self._merge(*lines, f"preset={quoted(preset)}")
+        _require_known(edits, merged.config)
+        config = _edited(merged, edits)
+        changes = dotted.changes(plain, config)
+        return merged, config | {"preset": preset}, changes
 
-    def _require_groups(self, config: dict[str, Any], preset: str | None) -> None:
-        """Name the usual slips in files of one's own."""
-        if preset and isinstance(config.get("preset"), dict | list):
-            raise UsageError(f"preset/{preset}.yaml needs the first line: # @package _global_")
-        if config.keys().isdisjoint({"threads", "compile"}):
-            raise UsageError(
-                f"{self.config_name}.yaml must build on rlcli's settings. "
-                "Begin it with: defaults: [config, _self_]"
-            )
-        for group in "algo", "head", "encoder", "env":
-            if not isinstance(value := config.get(group), dict):
-                spelling = (
-                    f"write env: {{id: {value}}}"
-                    if group == "env"
-                    else f"choose one under defaults, as in: - override {group}: {value or 'NAME'}"
-                )
-                raise UsageError(f"{group} must be a group of settings. In a file, {spelling}")
+    def _spell_out(self, override: Override) -> Override:
+        key, name = override.key_or_group, str(override.value())
+        if key != "hydra.run.dir":
+            require_effect(key)
+        if override.is_delete() or override.package or isinstance(override.value(), dict):
+            return override
+        if key == "eval.env" or (key == "env" and not _match(name, self.options(key))):
+            return parse_override(f"{key}.id={quoted(name)}")
+        if key in _GROUPS and key != "preset":
+            return parse_override(f"{key}={quoted(self._option(key, name))}")
+        return override
 
-    def with_preset(self, texts: Sequence[str]) -> tuple[list[str], DictConfig]:
-        """The overrides as plain Hydra needs them, and the config that they give with no preset."""
-        overrides = self.spelled_out(texts)
-        plain = self.compose(overrides)
-        wanted = [str(o.value()) for o in map(parse_override, texts) if o.key_or_group == "preset"]
-        in_file = plain.hydra.runtime.choices.get("preset")
-        name = wanted[-1] if wanted else in_file or "auto"
-        if in_file:
-            plain = self.compose([*overrides, "~preset"])
-        if name.casefold() == "none":
-            return [*overrides, "~preset"] if in_file else overrides, plain
-        preset = self._preset_for(plain) if name == "auto" else self._option("preset", name)
-        return [*overrides, f"preset={preset}"] if preset else overrides, plain
-
-    def spelled_out(self, texts: Sequence[str]) -> list[str]:
-        overrides = (single(parse_override(text)) for text in texts)
-        return [self._spell_out(o) for o in overrides if o.key_or_group != "preset"]
-
-    def _spell_out(self, override: Override) -> str:
-        key, text = override.key_or_group, str(override.input_line)
-        if override.is_delete() or override.package is not None:
-            return text
-        if key == "env":
-            name = str(override.value())
-            return f"env={name}" if name in self.options("env") else f"env.id={quoted(name)}"
-        if key == "eval.env" and isinstance(override.value(), str):
-            return f"++eval.env.id={quoted(str(override.value()))}"
-        if key in ("algo", "head", "encoder"):
-            return f"{key}={self._option(key, str(override.value()))}"
-        return f"++{text.lstrip('+')}" if OPEN_KEYS.fullmatch(key) else text
-
-    def options(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+    def _is_for_hydra(self, override: Override) -> bool:
+        """Whether it picks a file, or sets something of Hydra's own."""
+        key = override.key_or_group
+        if override.is_hydra_override() or override.package:
+            return True
+        is_group = self.options(key) or key in _GROUPS or (override.is_add() and "." not in key)
+        return bool(is_group) and not isinstance(override.value(), dict)
 
     def _option(self, group: str, name: str) -> str:
         options = self.options(group)
         if found := _match(name, options):
             return found
+        if group == "algo" and IMPORT_PATH.fullmatch(YAML_SUFFIX.sub("", name)):
+            return name
         choices = (
             "See rlcli list." if group == "preset" else f"The choices are {', '.join(options)}."
         )
         raise UsageError(f"{group}={name} is not known.{suggestion(name, options)} {choices}")
 
-    def _preset_for(self, config: DictConfig) -> str | None:
-        """The preset for this env, whatever its version, or else for its family."""
-        choices, presets = config.hydra.runtime.choices, self.options("preset")
-        algo = choices.get("algo")
-        if choices.get("env"):
-            return _match(f"{algo}_{choices.env}", presets)
-        env_id = str(OmegaConf.select(config, "env.id", default=""))
-        name = re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", env_id))
-        if (preset := _match(f"{algo}_{name}", presets)) or not env_id or re.search("[:<]", env_id):
-            return preset
-        from rlcli.envs import naming
-
-        return _match(f"{algo}_{naming.family(naming.find(env_id)[1])}", presets)
-
-    def compose(self, overrides: list[str]) -> DictConfig:
-        try:
-            return self.loader.load_configuration(self.config_name, overrides, RunMode.RUN)
-        except UsageError:
-            raise
-        except (HydraException, OmegaConfBaseException, ValueError) as error:
-            if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
-                groups = [
-                    text for text in overrides if self.options(text.partition("=")[0].lstrip("+"))
-                ]
-                config = _as_data(self.compose(groups))
-                self._require_groups(config, preset=None)
-                known = dotted.flatten(config)
-                reject_unknown([unknown[1]], [*known, *_GROUPS, "config_from"], "")
-            raise _reworded(error) from None
-
-
-def _is_built_in(name: str) -> bool:
-    return (CONFIGS / f"{name}.yaml").exists()
+    def _preset(self, name: str, config: dict[str, Any], choices: dict[str, Any]) -> str | None:
+        if name.casefold() == "none" or "preset" not in choices:
+            return None
+        if name != "auto":
+            return self._option("preset", name)
+        algo, env = choices.get("algo"), choices.get("env") or str(config["env"].get("id"))
+        if "${" in env:
+            env = str(_resolved(config)["env"]["id"])
+        if env in ("???", ""):
+            return None
+        algo = algo if algo in self.options("algo") else config["algo"]["name"]  # a class's
+        return self._default_preset(algo, env, is_id=not choices.get("env"))
 
 
 def _match(name: str, options: Sequence[str]) -> str | None:
-    return (
-        name
-        if name in options
-        else next((o for o in options if o.casefold() == name.casefold()), None)
-    )
+    name = YAML_SUFFIX.sub("", name)
+    by_folded = {option.casefold(): option for option in options}
+    return name if name in options else by_folded.get(name.casefold())
 
 
-def _as_data(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
+def _require_known(edits: Sequence[Override], config: dict[str, Any]) -> None:
+    """A key must exist, unless it is open or has Hydra's + before it."""
+    known = [*dotted.flatten(config), *_GROUPS, "config_from"]
+    for edit in edits:
+        if not str(edit.input_line).startswith(("+", "~")):
+            keys = dotted.flatten({re.sub(r"\.\d+\b.*", "", edit.key_or_group): edit.value()})
+            reject_unknown([key for key in keys if not _OPEN_KEYS.fullmatch(key)], known, "")
+
+
+def _edited(merged: Merged, edits: Sequence[Override]) -> dict[str, Any]:
+    config = {"preset": None} | copy.deepcopy(merged.config)
+    config["algo"] = {"name": merged.choices.get("algo")} | config["algo"]
+    for edit in edits:
+        apply(edit, config)
+    return config
+
+
+def _resolved(config: dict[str, Any]) -> dict[str, Any]:
+    if "${" not in repr(config):
+        return config
     try:
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        data: Any = OmegaConf.to_container(own, resolve=resolve)
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
     except OmegaConfBaseException as error:
-        raise _reworded(error) from None
-    return dict(data)
+        raise reworded(error) from None
+    return dict(resolved)
 
 
-def _reworded(error: Exception) -> UsageError:
-    """Hydra's first paragraph says what is wrong; the rest lists its search path."""
-    text = f"{error}\n{error.__cause__ or ''}".split("\n\n")[0]
-    return UsageError(" ".join(text.split()))
+def _drop_stock_settings(settings: dict[str, Any], group: str, file: Any, chosen: set[str]) -> None:
+    """A class put in place of a built-in one gets only the settings that the user chose."""
+    if not find_file(CONFIGS / group, str(file)):
+        return
+    # encoder=lstm is a choice of settings, so it is told apart from the plain encoder's.
+    stock = _stock(f"{group}={'auto' if group == 'encoder' else file}").config[group]
+    if settings.get(TARGET) != stock[TARGET]:
+        for key, value in stock.items():
+            if key in settings and settings[key] == value and f"{group}.{key}" not in chosen:
+                del settings[key]
+
+
+_stock = cache(partial(merge, (), "config"))

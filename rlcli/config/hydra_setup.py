@@ -1,100 +1,109 @@
-"""Hydra's config loader, set up on rlcli's configs. Every private Hydra name stays in this file."""
+"""Hydra's config loader, set up on rlcli's folders. Every private Hydra name stays in this file."""
 
 import copy
+import posixpath
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
+
+# Hydra's public way to make a loader takes over its global state, which a caller may be using.
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.core_plugins import (
-    basic_launcher,  # noqa: F401 (registers its config)
-    basic_sweeper,
-    file_config_source,
-)
-from hydra._internal.core_plugins.importlib_resources_config_source import (
-    ImportlibResourcesConfigSource,
-)
-from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
-from hydra._internal.hydra import Hydra
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import get_args_parser
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.override_parser.types import Override
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
-from yaml import YAMLError
 
+from rlcli.config.algo_class import IMPORT_PATH, class_config
+from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, find_file, yaml_files
+from rlcli.config.yaml_reader import read_yaml
 from rlcli.errors import UsageError
 
-__all__ = [
-    "CONFIGS",
-    "Hydra",
-    "combinations",
-    "get_args_parser",
-    "launch",
-    "load_plugins",
-    "make_loader",
-]
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package once installed, and beside it in a checkout.
-CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_HEADER = re.compile(r"^(?:---)?\s*#+\s*@package:? +(\S+)", re.MULTILINE)
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
-    """Names the file that cannot be read, and sees a `# @package` line behind a BOM or `---`.
-
-    It has its base's name because Hydra's search for plugins then leaves it registered.
-    """
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        try:
-            loaded = super().load_config(config_path)
-            text = path.read_text("utf-8-sig").lstrip().removeprefix("---")
-            loaded.header = self._get_header_dict(text)
-            return loaded
-        except UnicodeDecodeError:
-            raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-        except (YAMLError, OSError, ValueError) as error:
-            raise UsageError(
-                f"{path} is not a valid config: {' '.join(str(error).split())}"
-            ) from None
-
-
-def _register_sources() -> None:
-    for source in FileConfigSource, ImportlibResourcesConfigSource, StructuredConfigSource:
-        SourcesRegistry.instance().types[source.scheme()] = source
-
-
-def load_plugins() -> Plugins:
-    """Import the installed launchers, which makes their configs known."""
-    return Plugins.instance()
-
-
-def make_loader(config_dirs: Sequence[str | Path] = ()) -> ConfigLoader:
-    """Hydra's own entry points import every installed plugin first, which few commands need."""
+def make_loader(folders: Sequence[Path] = ()) -> ConfigLoader:
     setup_globals()
-    _register_sources()
+    Plugins.instance().register(FolderSource)
     search_path = ConfigSearchPathImpl()
     search_path.append("hydra", "pkg://hydra.conf")
-    search_path.append("main", f"file://{CONFIGS}")
-    for folder in config_dirs:
-        if not Path(folder).is_dir():
-            raise UsageError(f"The config folder {folder} does not exist.")
-        search_path.append("command-line", f"file://{Path(folder).resolve()}")
+    for folder in folders:
+        search_path.append("command-line", f"rlcli://{folder.resolve()}")
+    search_path.append("main", f"rlcli://{CONFIGS}")
     search_path.append("schema", "structured://")
     return ConfigLoaderImpl(search_path)
 
 
-def combinations(overrides: list[Override]) -> list[list[str]]:
-    """The overrides of each job in a sweep, in Hydra's order."""
-    return basic_sweeper.BasicSweeper.split_arguments(overrides, max_batch_size=None)[0]
+class FolderSource(ConfigSource):
+    """A folder of config files, which are read with `read_yaml`."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "rlcli"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        package = None
+        if file := find_file(Path(self.path), config_path):
+            data = read_yaml(file)
+            if header := _HEADER.search(file.read_text("utf-8-sig")):
+                package = header[1]
+        else:
+            data = class_config(config_path.removeprefix("algo/"))
+        if isinstance(entries := data.get("defaults"), list):
+            # rlcli's defaults go first, or they would overwrite the user's values.
+            entries += [] if "_self_" in entries else ["_self_"]
+            entries.sort(key=lambda entry: not self._brings_defaults(entry, config_path))
+        config = OmegaConf.create(data)
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+    def _brings_defaults(self, entry: Any, parent: str) -> bool:
+        """Whether an entry of `parent`'s defaults list is one of rlcli's files, or includes one."""
+        if not isinstance(entry, str):
+            return False
+        name = posixpath.join(posixpath.dirname(parent), entry.partition("@")[0]).lstrip("/")
+        if find_file(CONFIGS, name):
+            return True
+        file = find_file(Path(self.path), name)
+        entries = read_yaml(file).get("defaults") if file else None
+        return any(self._brings_defaults(each, name) for each in entries or ())
+
+    def is_config(self, config_path: str) -> bool:
+        group, _, name = YAML_SUFFIX.sub("", config_path).rpartition("/")
+        file = find_file(Path(self.path), config_path)
+        if Path(self.path) == CONFIGS:
+            if group == "algo" and IMPORT_PATH.fullmatch(name):
+                return True
+        elif file and group != "preset" and find_file(CONFIGS, config_path):
+            usage = (
+                f"{group}=NAME" if group else "--config-name, or for a run, config_from=RUN"
+            )
+            raise UsageError(
+                f"{file} would go unread: rlcli has a file of that name. "
+                f"Rename it and pass {usage}."
+            )
+        return file is not None and file.stem == name
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        folder = Path(self.path, config_path)
+        if results_filter == ObjectType.GROUP:
+            return [path.name for path in folder.iterdir() if path.is_dir()]
+        return [file.stem for file in yaml_files(folder)]
+
+
+def load_plugins() -> Plugins:
+    return Plugins.instance()
 
 
 class _Numbering(ConfigLoaderImpl):

@@ -1,5 +1,6 @@
-"""Reading Hydra's `key=value` overrides."""
+"""Reading Hydra's `key=value` overrides, and applying them to plain settings."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,28 +11,31 @@ from hydra.errors import HydraException
 
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError
+from rlcli.paths import user_path
 
-# Under these, any key may be set: whatever they go to checks them.
-OPEN_KEYS = re.compile(r"(env\.kwargs|eval\.env|algo\.optimizer_options)(\..+)?|(head|encoder)\..+")
-# These hold paths and names, which are taken as typed, whatever Hydra's grammar makes of them.
-_TEXT_KEYS = ("out", "name", "init_from", "config_from")
+PATH_KEYS = ("out", "init_from", "config_from")
+TEXT_KEYS = (*PATH_KEYS, "name")  # taken as typed, whatever Hydra's grammar or YAML makes of them
 
 
+@functools.lru_cache(maxsize=1024)  # a sweep's jobs share most of their overrides
 def parse_override(text: str) -> Override:
     key, equals, value = text.partition("=")
     if not key or not (equals or text.startswith("~")):
         raise UsageError(
             f"{text} is not a setting. Write it as key=value, with no space around the =."
         )
-    if key in _TEXT_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
+    if key in TEXT_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
         text = f"{key}={quoted(value)}"
     try:
-        return OverridesParser.create().parse_override(text)
+        override = OverridesParser.create().parse_override(text)
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise UsageError(
             f"{text} cannot be read ({reason}). Quote odd text, as in \"key='a b'\"."
         ) from None
+    if key in PATH_KEYS:
+        user_path(str(override.value()), key)
+    return override
 
 
 def single(override: Override) -> Override:
@@ -50,3 +54,27 @@ def values_of(texts: Iterable[str]) -> dict[str, Any]:
         if override.is_delete():
             raise UsageError(f"{override.input_line}: a setting cannot be removed here, only set.")
     return {override.key_or_group: override.value() for override in overrides}
+
+
+def apply(override: Override, node: Any) -> None:
+    """Set or delete a key within `node`. As in Hydra, dicts merge and a number indexes a list."""
+    *parents, last = override.key_or_group.split(".")
+    try:
+        for part in parents:
+            if isinstance(node, dict) and node.get(part) is None:
+                node[part] = {}
+            node = node[int(part) if isinstance(node, list) else part]
+        key = int(last) if isinstance(node, list) else last
+        if override.is_delete():
+            del node[key]
+        else:
+            old = node[key] if isinstance(node, list) else node.get(key)
+            node[key] = _merged(old, override.value())
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise UsageError(f"{override.input_line} names nothing in this configuration.") from None
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
-from rlcli.config.hydra_setup import CONFIGS
+from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_default, yaml_files
 from rlcli.config.overrides import parse_override
-from rlcli.config.writing import written
+from rlcli.config.yaml_reader import read_yaml
 from rlcli.errors import UsageError, suggestion
+from rlcli.paths import user_path
 from rlcli.settings import dotted
 
 MAX_CHOICES = 1000
@@ -54,10 +54,8 @@ def dimension(override: Override) -> Dimension:
     elif isinstance(sweep, RangeSweep) and isinstance(start, int) and sweep.step == 1:
         span = Span(start, math.ceil(sweep.stop or 0) - 1, whole=True, log=log)
     else:
-        texts = list(itertools.islice(override.sweep_string_iterator(), MAX_CHOICES + 1))
-        if not 0 < len(texts) <= MAX_CHOICES:
-            raise UsageError(f"{override.input_line} must give 1 to {MAX_CHOICES:,} values.")
-        return Choice([parse_override(f"value={text}").value() for text in texts])
+        texts = itertools.islice(override.sweep_string_iterator(), MAX_CHOICES + 1)
+        return _choice([parse_override(f"x={text}").value() for text in texts], override.input_line)
     if not (0 if log else -math.inf) < span.low <= span.high < math.inf:
         raise UsageError(
             f"{override.input_line} must run upwards between finite ends, above 0 on a log scale."
@@ -67,32 +65,34 @@ def dimension(override: Override) -> Dimension:
 
 def find_space(name: str, config_dirs: Sequence[str]) -> Path:
     """A file's path, or its name in a `space` folder. The user's folders come before rlcli's."""
-    if name.endswith((".yaml", ".yml")):
-        return Path(name).expanduser()
-    folders = CONFIGS, *map(Path, config_dirs)
-    files = {file.stem: file for folder in folders for file in folder.glob("space/*.yaml")}
-    if name not in files:
-        raise UsageError(
-            f"There is no search space {name}.{suggestion(name, files)} "
-            "Name a file with space=FILE.yaml, or pass space=none and ranges of your own."
-        )
-    return files[name]
+    if YAML_SUFFIX.search(name):
+        return user_path(name, "space")
+    folders = [*config_folders(config_dirs), CONFIGS]
+    if file := find_default("space", [name], folders):
+        return file
+    known = [file.stem for folder in folders for file in yaml_files(folder / "space")]
+    raise UsageError(
+        f"There is no search space {name}.{suggestion(name, known)} "
+        "Name a file with space=FILE.yaml, or pass space=none and ranges of your own."
+    )
 
 
 def read_space(path: Path) -> Space:
-    try:
-        entries = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UsageError(f"{path} is not a search space: {' '.join(str(error).split())}") from None
-    if not isinstance(entries, dict):
+    """An entry is a range or a choice in Hydra's grammar, a list to choose from, or one value."""
+    space: Space = {}
+    for key, entry in dotted.flatten(read_yaml(path)).items():
+        if isinstance(entry, str):
+            override = parse_override(f"{key}={entry}")
+            is_sweep = override.is_sweep_override()
+            space[key] = dimension(override) if is_sweep else Choice([override.value()])
+        else:
+            space[key] = _choice(entry if isinstance(entry, list) else [entry], f"{path}: {key}")
+    if not space:
         raise UsageError(f"{path} must hold lines such as algo.lr: interval(1e-4, 1e-2)")
-    space = {}
-    for key, entry in dotted.flatten(entries).items():
-        # A YAML list is a choice too. YAML takes 3e-4 for text, so Hydra reads the items again.
-        items = entry if isinstance(entry, list) else [entry]
-        text = ",".join(item if isinstance(item, str) else written(item) for item in items)
-        override = parse_override(f"{key}={text}")
-        space[key] = (
-            dimension(override) if override.is_sweep_override() else Choice([override.value()])
-        )
     return space
+
+
+def _choice(values: list[Any], source: object) -> Choice:
+    if not 0 < len(values) <= MAX_CHOICES:
+        raise UsageError(f"{source} must give 1 to {MAX_CHOICES:,} values.")
+    return Choice(values)

@@ -1,6 +1,7 @@
 """Writing Python values as Hydra's `key=value` overrides."""
 
 import os
+import pkgutil
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -30,6 +31,11 @@ def written(value: Any) -> str:
             return f"[{','.join(map(written, value))}]"
         case Mapping():
             return f"{{{','.join(f'{key}:{written(item)}' for key, item in value.items())}}}"
+        case type() if not _is_importable(value):
+            raise UsageError(
+                f"The class {value.__qualname__} cannot be imported by its name, which is what a "
+                "run's config stores. Define it at the top level of a module or script."
+            )
         case _ if hasattr(value, "tolist"):  # NumPy's arrays and numbers
             return written(value.tolist())
         case _ if hasattr(value, "__qualname__") and "<" not in value.__qualname__:
@@ -37,6 +43,13 @@ def written(value: Any) -> str:
     raise UsageError(
         f"{value!r} cannot be stored in a run's config. Pass an env factory that holds it."
     )
+
+
+def _is_importable(kind: type) -> bool:
+    try:
+        return pkgutil.resolve_name(f"{kind.__module__}:{kind.__qualname__}") is kind
+    except (ImportError, AttributeError, ValueError):
+        return False
 
 
 def _is_bare_word(text: str) -> bool:

@@ -122,7 +122,6 @@ def test_hydras_name_for_the_folder_works_too():
         ("mine.yaml", EXPERIMENT.replace("  id", "\tid"), "", "mine.yaml.*line 7"),
         ("mine.yaml", EXPERIMENT.encode("utf-16"), "", "mine.yaml is not UTF-8"),
         ("preset/mine.yaml", "steps: 5", "env=Pendulum preset=mine", "# @package _global_"),
-        ("preset/sac_Pendulum.yaml", PRESET, "algo=sac env=Pendulum", "would go unread"),
         ("config.yaml", "steps: 5", "env=Pendulum", "would go unread"),
     ],
 )
@@ -151,7 +150,7 @@ def test_a_slip_in_a_file_is_named(path, content, words, message):
         ("steps=100,000", "steps=100,000 lists several values"),
         ("algo.gamma=1.5", r"algo.gamma=1.5.*at least 0, at most 1"),
         ("algo.hidden=64", r"algo.hidden=64.*a list"),
-        ("algo.hidden.x=3", "'x'"),
+        ("algo.hidden.x=3", "algo.hidden.x=3 names nothing"),
         ("env.num_envs=5000", "env.num_envs=5000.*at most 4,096"),
         ("steps=${nowhere}", "nowhere"),
         ("steps", "steps is not a setting"),

@@ -1,0 +1,93 @@
+"""Having Hydra merge one choice of config files, and naming the usual slips in them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rlcli.config.hydra_setup import make_loader
+from rlcli.config.lookup import CONFIGS, find_file
+from rlcli.config.yaml_reader import read_yaml
+from rlcli.errors import UsageError
+from rlcli.settings import dotted
+
+_HYDRA_KEYS = re.compile(r"hydra[./](launcher.*|sweep\.dir|sweeper\.params.*|searchpath|mode)")
+
+
+@dataclass(frozen=True)
+class Merged:
+    config: dict[str, Any]  # with interpolations unresolved
+    hydra: dict[str, Any]
+    choices: dict[str, Any]  # the file of each group
+    files: list[str]
+    user_keys: set[str]  # those that the user's files set
+
+
+def merge(folders: Sequence[Path], name: str, *overrides: str) -> Merged:
+    loader, request = make_loader(folders), (name, list(overrides), RunMode.RUN)
+    try:
+        config: Any = OmegaConf.to_container(loader.load_configuration(*request), enum_to_str=True)
+        defaults = loader.compute_defaults_list(*request).defaults
+    except RecursionError:
+        raise UsageError("A config file includes itself under defaults.") from None
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        raise reworded(error) from None
+    hydra, packages = config.pop("hydra"), {each.config_path: each.package for each in defaults}
+    choices, user_keys = hydra["runtime"]["choices"], set(_user_keys(folders, packages))
+    _require_groups(config, choices, name)
+    return Merged(config, hydra, choices, list(packages), user_keys)
+
+
+def _user_keys(folders: Sequence[Path], packages: dict[str, str]) -> Iterator[str]:
+    for name, package in packages.items():
+        if file := next(filter(None, (find_file(folder, name) for folder in folders)), None):
+            for key in dotted.flatten(read_yaml(file), f"{package}.".lstrip(".")):
+                require_effect(key, f"{file}: ")
+                yield key
+
+
+def require_effect(key: str, where: str = "") -> None:
+    if re.match("hydra[./]", key) and not _HYDRA_KEYS.fullmatch(key):
+        raise UsageError(
+            f"{where}{key} has no effect in rlcli. A run's folder is set by out. A sweep takes "
+            "hydra/launcher, hydra.launcher.*, hydra.sweep.dir and hydra.sweeper.params. "
+            "To search, use rlcli tune."
+        )
+
+
+def _require_groups(config: dict[str, Any], choices: dict[str, Any], name: str) -> None:
+    if (preset := choices.get("preset")) and isinstance(config.get("preset"), dict):
+        raise UsageError(f"preset/{preset}.yaml needs the first line: # @package _global_")
+    if not config.keys() >= {"steps", "threads", "checkpoint"}:
+        raise UsageError(
+            f"{name} must build on rlcli's settings. Begin it with: defaults: [config, _self_]"
+        )
+    for group in "algo", "head", "encoder", "env":
+        if not isinstance(value := config.get(group), dict):
+            spelling = (
+                f"write env: {{id: {value}}}"
+                if group == "env"
+                else f"choose one under defaults, as in: - override {group}: {value or 'NAME'}"
+            )
+            raise UsageError(f"{group} must be a group of settings. In a file, {spelling}")
+    chosen, named = (
+        find_file(CONFIGS / "algo", str(each))
+        for each in (choices.get("algo"), config["algo"].get("name"))
+    )
+    if chosen and named and chosen != named:
+        raise UsageError(
+            f"algo.name would only relabel {chosen.stem}. "
+            f"Choose under defaults, as in: - override algo: {named.stem}"
+        )
+
+
+def reworded(error: Exception) -> UsageError:
+    """Hydra's first paragraph says what is wrong; the rest lists its search path."""
+    text = f"{error}\n{error.__cause__ or ''}".split("\n\n")[0]
+    return UsageError(" ".join(text.split()))

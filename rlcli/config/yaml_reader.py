@@ -1,0 +1,91 @@
+"""Reading config files as their writers mean them, which YAML 1.1 often does not.
+
+010 is ten, 1e5 is a number, 1:30 and dates are text, `algo.lr` is `lr` within `algo`, and no key
+may come twice.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlcli.config.overrides import TEXT_KEYS
+from rlcli.errors import UsageError
+
+_INT = re.compile(r"[-+]?\d+(_\d+)*")
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_AMBIGUOUS = re.compile(r"yes|no|on|off|Yes|No|On|Off|YES|NO|ON|OFF|None")
+# What lies under these keys is passed on as it is: no type says what a word in it means.
+_FREE_FORM = re.compile(r"\b(kwargs|wrappers|callbacks|optimizer_options|params|defaults)\b")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        root = yaml.compose(path.read_text("utf-8-sig"), yaml.SafeLoader)
+        data = _value(root, "") if root else None
+        if not isinstance(data, dict | None):
+            raise ValueError("it must hold lines of the form key: value")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+    return data or {}
+
+
+def _value(node: yaml.Node, key: str) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(node, key)
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, key) for item in node.value]
+    return _scalar(node, key)
+
+
+def _mapping(node: yaml.MappingNode, parent: str) -> dict[Any, Any]:
+    inherited: dict[Any, Any] = {}
+    own: dict[Any, Any] = {}
+    for key_node, value_node in node.value:
+        key, line = str(key_node.value), key_node.start_mark.line + 1
+        if key == "<<":  # YAML's merge key
+            bases = _value(value_node, parent)
+            for base in bases if isinstance(bases, list) else [bases]:
+                inherited = dict(base) | inherited
+            continue
+        if value_node.value == "" and re.search("[:=]", key):
+            raise ValueError(f"line {line}: write {key} as key: value, with a colon and a space")
+        value = _value(value_node, f"{parent}.{key}".lstrip("."))
+        first, *rest = [key] if _FREE_FORM.search(parent) else key.split(".")
+        for part in reversed(rest):
+            value = {part: value}
+        _add(own, int(first) if key_node.tag.endswith(":int") else first, value, line)
+    return inherited | own
+
+
+def _add(mapping: dict[Any, Any], key: Any, value: Any, line: int) -> None:
+    """Groups of one name are joined, since dotted keys give them piece by piece."""
+    if key not in mapping:
+        mapping[key] = value
+    elif isinstance(mapping[key], dict) and isinstance(value, dict):
+        for item in value.items():
+            _add(mapping[key], *item, line)
+    else:
+        raise ValueError(f"line {line}: duplicate key {key}")
+
+
+def _scalar(node: Any, key: str) -> Any:
+    text, mark = node.value, node.start_mark
+    if not (node.style or mark.buffer[mark.pointer] == "!"):  # neither quoted nor tagged
+        if key in TEXT_KEYS and not node.tag.endswith(":null"):
+            return text
+        if _INT.fullmatch(text):
+            return int(text)
+        if _FLOAT.fullmatch(text):
+            return float(text)
+        if ":" in text or node.tag.endswith(":timestamp"):
+            return text
+        if _AMBIGUOUS.fullmatch(text) and _FREE_FORM.search(key):
+            raise ValueError(
+                f"line {mark.line + 1}: {text} in {key} is ambiguous. "
+                f"Write true, false or null, or '{text}' in quotes for the word."
+            )
+    return yaml.SafeLoader("").construct_object(node)
