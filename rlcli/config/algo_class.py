@@ -1,6 +1,8 @@
 """`algo=module.Class`: the config file that an algorithm's class would have."""
 
 import dataclasses
+import inspect
+import itertools
 import re
 from typing import Any
 
@@ -31,12 +33,9 @@ def class_config(path: str) -> dict[str, Any]:
 
 def _own_settings(section: Any) -> dict[str, Any]:
     """The defaults of the fields that the user's classes declare, or ??? where there is none."""
-    ours = {field for base in filter(_is_ours, section.__mro__) for field in _fields(base)}
-    return {field.name: _default(field) for field in _fields(section) if field not in ours}
-
-
-def _fields(section: Any) -> tuple[dataclasses.Field[Any], ...]:
-    return dataclasses.fields(section) if dataclasses.is_dataclass(section) else ()
+    theirs = itertools.filterfalse(_is_ours, section.__mro__)
+    names = {name for kind in theirs for name in inspect.get_annotations(kind)}
+    return {f.name: _default(f) for f in dataclasses.fields(section) if f.name in names}
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

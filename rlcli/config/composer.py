@@ -162,7 +162,7 @@ def _require_known(edits: Sequence[Override], config: dict[str, Any]) -> None:
 
 
 def _edited(merged: Merged, edits: Sequence[Override]) -> dict[str, Any]:
-    config = {"preset": None} | copy.deepcopy(merged.config)
+    config: dict[str, Any] = {"preset": None} | copy.deepcopy(merged.config)
     config["algo"] = {"name": merged.choices.get("algo")} | config["algo"]
     for edit in edits:
         apply(edit, config)

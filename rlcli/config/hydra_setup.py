@@ -56,8 +56,9 @@ class FolderSource(ConfigSource):
         else:
             data = class_config(config_path.removeprefix("algo/"))
         if isinstance(entries := data.get("defaults"), list):
-            # rlcli's defaults go first, or they would overwrite the user's values.
+            entries[:] = [YAML_SUFFIX.sub("", e) if isinstance(e, str) else e for e in entries]
             entries += [] if "_self_" in entries else ["_self_"]
+            # rlcli's defaults go first, or they would overwrite the user's values.
             entries.sort(key=lambda entry: not self._brings_defaults(entry, config_path))
         config = OmegaConf.create(data)
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
@@ -80,9 +81,7 @@ class FolderSource(ConfigSource):
             if group == "algo" and IMPORT_PATH.fullmatch(name):
                 return True
         elif file and group != "preset" and find_file(CONFIGS, config_path):
-            usage = (
-                f"{group}=NAME" if group else "--config-name, or for a run, config_from=RUN"
-            )
+            usage = f"{group}=NAME" if group else "--config-name, or for a run, config_from=RUN"
             raise UsageError(
                 f"{file} would go unread: rlcli has a file of that name. "
                 f"Rename it and pass {usage}."

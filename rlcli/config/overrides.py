@@ -64,7 +64,7 @@ def apply(override: Override, node: Any) -> None:
             if isinstance(node, dict) and node.get(part) is None:
                 node[part] = {}
             node = node[int(part) if isinstance(node, list) else part]
-        key = int(last) if isinstance(node, list) else last
+        key: Any = int(last) if isinstance(node, list) else last
         if override.is_delete():
             del node[key]
         else:

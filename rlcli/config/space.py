@@ -80,7 +80,7 @@ def find_space(name: str, config_dirs: Sequence[str]) -> Path:
 def read_space(path: Path) -> Space:
     """An entry is a range or a choice in Hydra's grammar, a list to choose from, or one value."""
     space: Space = {}
-    for key, entry in dotted.flatten(read_yaml(path)).items():
+    for key, entry in dotted.flatten(read_yaml(path, "a search space")).items():
         if isinstance(entry, str):
             override = parse_override(f"{key}={entry}")
             is_sweep = override.is_sweep_override()

@@ -16,11 +16,12 @@ from rlcli.errors import UsageError
 _INT = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS = re.compile(r"yes|no|on|off|Yes|No|On|Off|YES|NO|ON|OFF|None")
+_GROUP = re.compile(r"algo|head|encoder|env|eval|checkpoint|log|(env\.)?kwargs")
 # What lies under these keys is passed on as it is: no type says what a word in it means.
 _FREE_FORM = re.compile(r"\b(kwargs|wrappers|callbacks|optimizer_options|params|defaults)\b")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, kind: str = "a valid config") -> dict[str, Any]:
     try:
         root = yaml.compose(path.read_text("utf-8-sig"), yaml.SafeLoader)
         data = _value(root, "") if root else None
@@ -29,7 +30,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+        raise UsageError(f"{path} is not {kind}: {' '.join(str(error).split())}") from None
     return data or {}
 
 
@@ -75,6 +76,8 @@ def _add(mapping: dict[Any, Any], key: Any, value: Any, line: int) -> None:
 def _scalar(node: Any, key: str) -> Any:
     text, mark = node.value, node.start_mark
     if not (node.style or mark.buffer[mark.pointer] == "!"):  # neither quoted nor tagged
+        if not text and _GROUP.fullmatch(key):  # all its lines are commented out
+            return {}
         if key in TEXT_KEYS and not node.tag.endswith(":null"):
             return text
         if _INT.fullmatch(text):
