@@ -1,15 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= .venv-lowest
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/rlcli train algo=sac env=Pendulum
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The tests, on the lowest version of each core dependency that pyproject.toml allows. It needs
+# Python 3.11. TORCH=2.13.0 takes another torch, and TESTS=tests/config only some tests.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml \
+		$(if $(TORCH),| sed 's/^torch==.*/torch==$(TORCH)/') > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev]"
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

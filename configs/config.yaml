@@ -29,8 +29,8 @@ env:
   vectorizer: auto # sync, async, native or envpool; auto is the fastest that can resume exactly
   frame_stack: auto # how many frames the policy sees; auto is 4 for Atari and otherwise 1
   image_layout: auto # channels_first, channels_last, or flat to keep images away from the CNN
-  normalize_obs: false # by a running mean and spread, which are saved with the policy
-  normalize_reward: false # by the running spread of the discounted return
+  normalize_obs: false # by a running mean and standard deviation, which are saved with the policy
+  normalize_reward: false # by the running standard deviation of the discounted return
   atari_preprocessing: auto # 84x84 grey, 4 frames a step, no-op starts; auto is on for Atari
   clip_reward: auto # to [-1, 1], for learning only; auto is on with Atari preprocessing
   life_loss_ends: false # learn as if losing one of info["lives"] ended the episode

@@ -13,10 +13,10 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
 from rlcli.errors import missing_extra
+from rlcli.paths import user_path
 from rlcli.settings.checking import parse
 
 _USUAL_PAGE = "outputs/report.html"
@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     report = make_report(folders, options)
     print(json.dumps(asdict(report)) if flags.json else as_text(report), flush=True)
     if page := options.out if flags.json or "out" in values else _USUAL_PAGE:
-        written = write_report(report, Path(page).expanduser())
+        written = write_report(report, user_path(page, "out"))
         print(f"Wrote {', '.join(map(str, written))}", file=sys.stderr)
         if not can_draw():
             print(missing_extra("report", "The HTML page"), file=sys.stderr)

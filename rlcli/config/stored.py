@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UsageError
+from rlcli.paths import user_path
 from rlcli.settings import dotted
 from rlcli.settings.checking import convert, reject_unknown
 from rlcli.settings.schema import Config
@@ -34,12 +34,13 @@ def again(values: Mapping[str, Any]) -> dict[str, Any]:
     from rlcli.store.manager import find_checkpoint, is_checkpoint
 
     values = with_ids(values)
-    path = Path(str(values.pop("config_from"))).expanduser()
+    path = user_path(str(values.pop("config_from")), "config_from")
+    trusted = convert(values.get("trust", False), bool, "trust")
     for group in {"algo", "head", "encoder", "preset"} & values.keys():
         raise UsageError(f"{group}= cannot go with config_from=, which brings that run's own.")
     if is_checkpoint(path):
-        stored = find_checkpoint(path).policy["config"]
+        stored = find_checkpoint(path, trust=trusted).policy["config"]
     else:
         stored = RunFolder(path.parent if path.name == CONFIG else path).read_config()
-    trust.require(stored, path, convert(values.get("trust", False), bool, "trust"))
+    trust.require(stored, path, trusted)
     return overridden(stored | {"out": None, "name": None}, values)
