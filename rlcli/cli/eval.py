@@ -6,7 +6,7 @@ checkpoint=latest    or best, or a step
 deterministic=true   false samples actions
 num_envs=16          episodes played at once; it does not change which are played
 max_steps=10000      cuts an episode short
-cvar=0.25            for iqn: act on this worst share of outcomes
+cvar=0.25            for iqn: act on this worst fraction of outcomes
 env=NAME             another env; also env.kwargs.KEY, env.wrappers, env.max_episode_steps
 video=true           write the first episode to RUN/videos/, or to out=FILE.mp4
 render=human         watch the episodes in a window

@@ -157,7 +157,8 @@ def _require_known(edits: Sequence[Override], config: dict[str, Any]) -> None:
     known = [*dotted.flatten(config), *_GROUPS, "config_from"]
     for edit in edits:
         if not str(edit.input_line).startswith(("+", "~")):
-            keys = dotted.flatten({re.sub(r"\.\d+\b.*", "", edit.key_or_group): edit.value()})
+            paths = dotted.flatten({edit.key_or_group: edit.value()})
+            keys = [re.sub(r"\.\d+\b.*", "", path) for path in paths]  # up to a list's index
             reject_unknown([key for key in keys if not _OPEN_KEYS.fullmatch(key)], known, "")
 
 

@@ -48,7 +48,7 @@ class FolderSource(ConfigSource):
         return "rlcli"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        package = None
+        package = "_global_" if config_path.startswith("preset/") else None
         if file := find_file(Path(self.path), config_path):
             data = read_yaml(file)
             if header := _HEADER.search(file.read_text("utf-8-sig")):
@@ -57,6 +57,10 @@ class FolderSource(ConfigSource):
             data = class_config(config_path.removeprefix("algo/"))
         if isinstance(entries := data.get("defaults"), list):
             entries[:] = [YAML_SUFFIX.sub("", e) if isinstance(e, str) else e for e in entries]
+            for word in None, "none", "auto":  # choices of preset that are not files
+                if {"override preset": word} in entries:
+                    entries.remove({"override preset": word})
+                    data["preset"] = word
             entries += [] if "_self_" in entries else ["_self_"]
             # rlcli's defaults go first, or they would overwrite the user's values.
             entries.sort(key=lambda entry: not self._brings_defaults(entry, config_path))

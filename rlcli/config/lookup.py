@@ -38,7 +38,8 @@ def find_default(group: str, names: Sequence[str], folders: Sequence[Path]) -> P
     and a file with the wrong suffix or in a misspelled folder is refused.
     """
     for folder in folders:
-        files = list(folder.glob(f"[{group[0]}{group[0].upper()}]{group[1:]}*/[!.]*"))
+        places = [path for path in folder.iterdir() if path.name.lower() in (group, f"{group}s")]
+        files = [file for place in places for file in place.glob("[!.]*")]
         for name in names:
             if file := _only([file for file in files if letters(file.name) == letters(name)]):
                 if file not in yaml_files(folder / group):

@@ -62,11 +62,9 @@ def require_effect(key: str, where: str = "") -> None:
 
 
 def _require_groups(config: dict[str, Any], choices: dict[str, Any], name: str) -> None:
-    if (preset := choices.get("preset")) and isinstance(config.get("preset"), dict):
-        raise UsageError(f"preset/{preset}.yaml needs the first line: # @package _global_")
     if not config.keys() >= {"steps", "threads", "checkpoint"}:
         raise UsageError(
-            f"{name} must build on rlcli's settings. Begin it with: defaults: [config, _self_]"
+            f"{name}.yaml must build on rlcli's settings. Begin it with: defaults: [config, _self_]"
         )
     for group in "algo", "head", "encoder", "env":
         if not isinstance(value := config.get(group), dict):

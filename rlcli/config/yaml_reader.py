@@ -4,6 +4,8 @@
 may come twice.
 """
 
+import copy
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -23,14 +25,21 @@ _FREE_FORM = re.compile(r"\b(kwargs|wrappers|callbacks|optimizer_options|params|
 
 def read_yaml(path: Path, kind: str = "a valid config") -> dict[str, Any]:
     try:
-        root = yaml.compose(path.read_text("utf-8-sig"), yaml.SafeLoader)
-        data = _value(root, "") if root else None
-        if not isinstance(data, dict | None):
-            raise ValueError("it must hold lines of the form key: value")
+        return copy.deepcopy(_parse(path.read_text("utf-8-sig")))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not {kind}: {' '.join(str(error).split())}") from None
+    except (yaml.YAMLError, OSError, TypeError, ValueError, RecursionError) as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise UsageError(f"{path} is not {kind}: {reason}") from None
+
+
+@functools.lru_cache
+def _parse(text: str) -> dict[str, Any]:
+    # Text copied from a web page is laid out with no-break spaces.
+    text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
+    root = yaml.compose(text, yaml.SafeLoader)
+    if not isinstance(data := _value(root, "") if root else None, dict | None):
+        raise ValueError("it must hold lines of the form key: value")
     return data or {}
 
 
@@ -58,7 +67,7 @@ def _mapping(node: yaml.MappingNode, parent: str) -> dict[Any, Any]:
         first, *rest = [key] if _FREE_FORM.search(parent) else key.split(".")
         for part in reversed(rest):
             value = {part: value}
-        _add(own, int(first) if key_node.tag.endswith(":int") else first, value, line)
+        _add(own, int(key) if _INT.fullmatch(key) and not key_node.style else first, value, line)
     return inherited | own
 
 

@@ -103,11 +103,12 @@ def test_a_preset_that_is_nearly_for_this_env_is_named(file, capsys):
 
 
 def test_a_file_may_name_its_preset():
-    files = {"preset/fast.yaml": PRESET, "mine.yaml": f"{BASE}preset: fast"}
+    files = {"preset/fast.yaml": "steps: 77", "mine.yaml": f"{BASE}preset: fast"}
     assert composed(files)["steps"] == 77
     assert composed(files, "env=CartPole preset=auto")["preset"] == "ppo_CartPole"
-    config = composed({"mine.yaml": f"{BASE}preset: none"})
-    assert (config["preset"], config["steps"]) == (None, 100_000)
+    for text in f"{BASE}preset: none", "defaults: [config, override preset: null]":
+        config = composed({"mine.yaml": text})
+        assert (config["preset"], config["steps"]) == (None, 100_000)
 
 
 def test_yml_works_wherever_yaml_does(capsys):
@@ -139,8 +140,9 @@ def test_yml_works_wherever_yaml_does(capsys):
     ],
 )
 def test_the_package_header_may_follow_comments(header):
-    config = composed({"preset/a.yaml": f"{header}\nsteps: 77"}, "env=CartPole preset=a")
-    assert config["steps"] == 77
+    for group in "preset", "+site":
+        files = {f"{group.lstrip('+')}/a.yaml": f"{header}\nsteps: 77"}
+        assert composed(files, f"env=CartPole {group}=a")["steps"] == 77
 
 
 def test_dotted_keys_nest_except_within_an_envs_arguments():
@@ -293,7 +295,7 @@ def test_overrides_give_what_hydra_itself_makes_of_them():
     start = "env.id=CartPole", "env.wrappers=[{_target_:a.B,c:1}]", "+env.kwargs.a={b:1}"
     pool = [
         *("seed=3", "steps=1e4", "eval.every=${steps}", r"+env.kwargs.c='\${x}'", "algo.lr=null"),
-        *("algo.hidden=[1,2,3]", "algo.hidden.0=7", "++algo.hidden=[4]", "env.wrappers.0.c=2"),
+        *("algo.hidden=[1,2,3]", "algo.hidden.0=7", "++algo.hidden=[4]", "env.wrappers.0={c:2}"),
         *("++env.kwargs.a={d:2}", "++env.kwargs.a.b=[1]", "eval={episodes:3}", "~log.every"),
     ]
     mine, generator = Composer(), random.Random(0)

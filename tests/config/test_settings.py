@@ -63,8 +63,9 @@ def test_a_short_name_is_recorded_in_full():
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace(": ", ":\xa0").replace("  ", "\xa0\xa0").encode(),
     ],
-    ids=["BOM", "BOM and CRLF", "no last newline"],
+    ids=["BOM", "BOM and CRLF", "no last newline", "copied from a web page"],
 )
 def test_files_work_as_people_save_them(saved):
     files = {"mine.yaml": saved(EXPERIMENT), "preset/mine.yaml": saved(PRESET)}
@@ -121,7 +122,7 @@ def test_hydras_name_for_the_folder_works_too():
         ("mine.yaml", f"{EXPERIMENT}steps: 5", "", "mine.yaml.*duplicate key steps"),
         ("mine.yaml", EXPERIMENT.replace("  id", "\tid"), "", "mine.yaml.*line 7"),
         ("mine.yaml", EXPERIMENT.encode("utf-16"), "", "mine.yaml is not UTF-8"),
-        ("preset/mine.yaml", "steps: 5", "env=Pendulum preset=mine", "# @package _global_"),
+        ("preset/mine.yaml", "lr: 5", "env=Pendulum preset=mine", "no setting lr"),
         ("config.yaml", "steps: 5", "env=Pendulum", "would go unread"),
     ],
 )
