@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import rlcli
 from rlcli.loop.off_policy import OffPolicyLearner
+
+import rlcli
 from rlcli.loop.trainer import Trainer
 from rlcli.store.manager import CheckpointManager
 

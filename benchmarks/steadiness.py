@@ -17,13 +17,13 @@ from unittest.mock import patch
 
 import psutil
 from page import Command, Results, judged, table
+from rlcli.store.metrics import Metrics
 
 import rlcli
 from rlcli.config.composer import Composer
 from rlcli.loop.trainer import Trainer
 from rlcli.processes import collect_garbage_seldom
 from rlcli.run.checkpointer import Saver
-from rlcli.store.metrics import Metrics
 
 CASES = {
     "sac-pendulum": ["algo=sac", "env=Pendulum"],

@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlcli.algos import IQN, Agent
-from rlcli.algos.agent import Tensors
 from rlcli.engine.backend import foreign_classes
+from rlcli.engine.weights import load_weights, networks, split_state
 from rlcli.envs.frames import each_action, flat_mask
 from rlcli.errors import UsageError
 from rlcli.history import History
 from rlcli.spaces import MASK, Arrays, Part, join
+
+if TYPE_CHECKING:
+    from rlcli.algos import Agent
+
+Tensors = dict[str, Tensor]
 
 
 class Score(NamedTuple):
@@ -32,12 +36,12 @@ class Policy:
     """Every method takes one observation or a batch, and answers in kind.
 
     `act` moves the episode on. The other methods see the observation as the next one of the
-    episode and leave it there, so call them before `act` if the policy has memory or stacks frames.
+    episode and leave it there, so call them before `act` if the policy has an RNN or stacks frames.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: "Agent") -> None:
         self.agent, self.spaces = agent, agent.blueprint.spaces
-        self._device = next(agent.parameters()).device
+        self._device = agent.device
         self._needs_past = agent.is_recurrent or self.spaces.frame_stack > 1
         self._remembers = self._needs_past or bool(agent.state_sizes)  # such as smoothed noise
         self._history: History | None = None
@@ -83,13 +87,11 @@ class Policy:
 
     def quantiles(self, obs: Any, taus: Sequence[float]) -> np.ndarray:
         """IQN's quantiles of the return: [actions, len(taus)] for each observation."""
-        if not isinstance(self.agent, IQN):
-            raise UsageError(f"{type(self.agent).__name__} has no quantiles; only IQN does.")
         fractions = torch.tensor(np.array(taus, np.float32), device=self._device).view(1, -1)
         if not ((fractions >= 0) & (fractions <= 1)).all():
             raise UsageError(f"taus must lie between 0 and 1, and {taus} do not.")
         with self._peek(obs, None) as (inputs, row):
-            return self._unscaled(self.agent.quantiles(*inputs, fractions).values)[row]
+            return self._unscaled(self.agent.quantiles(*inputs, fractions))[row]
 
     def distribution(self, obs: Any, *, mask: Any = None) -> Arrays:
         """The action distribution's parameters, on the scale where bounds are -1 and 1."""
@@ -102,8 +104,8 @@ class Policy:
         with self._peek(obs, mask) as (inputs, row):
             parts = {p.name: _batch(p, action)[0] for p in self.spaces.action_parts}
             encoded = self.agent.actions.encode(self._tensors(parts))
-            value = self._unscaled(self.agent.value(*inputs, encoded))[row]
             distribution = self.agent.distribution(*inputs)
+            value = self._unscaled(self.agent.value(*inputs, encoded))[row]
             try:
                 scores = distribution.log_prob(encoded), distribution.entropy()
             except NotImplementedError:
@@ -111,13 +113,13 @@ class Policy:
             return Score(scores[0].numpy(force=True)[row], scores[1].numpy(force=True)[row], value)
 
     def get_weights(self) -> Arrays:
-        return {k: v.copy() for k, v in _arrays(self.agent.split_state()[0]).items()}
+        return {k: v.copy() for k, v in _arrays(split_state(self.agent)[0]).items()}
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.agent.load_policy({name: torch.tensor(array) for name, array in weights.items()})
+        load_weights(self.agent, {name: torch.tensor(array) for name, array in weights.items()})
 
     def __str__(self) -> str:
-        return "\n".join(f"{name}: {network}" for name, network in self.agent.networks().items())
+        return "\n".join(f"{name}: {network}" for name, network in networks(self.agent).items())
 
     @cached_property
     def _without_gradients(self) -> Callable[[], AbstractContextManager[Any]]:

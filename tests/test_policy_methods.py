@@ -1,5 +1,8 @@
 """What a policy tells besides its action: distributions, scores, values and weights."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from learning_envs import plan_for
@@ -109,3 +112,23 @@ def test_the_pair_that_reset_returns_is_named_as_the_slip(train):
     run = train("algo=a2c env=CartPole steps=20")
     with pytest.raises(UsageError, match="pass the first"):
         load(run).act(run.make_env().reset())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "algo=sac env=Pendulum env.normalize_obs=true env.frame_stack=2",
+        "algo=a2c env=CartPole encoder=lstm algo.optimizer=adagrad",
+        "algo=iqn env=CartPole",
+    ],
+)
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_policy_acts_alike_and_is_its_own(train, settings, copied):
+    policy = load(train(settings, "steps=20 algo.hidden=[8] env.max_episode_steps=5"))
+    first, *rest = np.random.default_rng(0).normal(size=(4, *policy.spaces.observation.shape))
+    policy.act(first)
+    twin, weights = copied(policy), policy.get_weights()
+    np.testing.assert_equal([twin.act(obs) for obs in rest], [policy.act(obs) for obs in rest])
+    twin.set_weights({name: 0 * array for name, array in weights.items()})
+    np.testing.assert_equal(policy.get_weights(), weights)
+    assert not any(array.any() for array in twin.get_weights().values())

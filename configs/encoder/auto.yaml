@@ -3,5 +3,5 @@ _target_: rlcli.nets.Encoder
 cnn: nature # or impala
 cnn_features: 512 # what the CNN makes of each image
 preprocessor: null # a module for the joined features, as {_target_: path}; offered in_features
-memory: null # gru or lstm, after all the rest (ppo, a2c, iqn)
+memory: null # gru or lstm, after all the rest (ppo, a2c, dqn, iqn)
 memory_size: 64

@@ -1,4 +1,4 @@
-# The built-in encoder with a GRU's memory.
+# The built-in encoder with a GRU.
 defaults:
   - auto
   - _self_

@@ -1,4 +1,4 @@
-# The built-in encoder with an LSTM's memory.
+# The built-in encoder with an LSTM.
 defaults:
   - auto
   - _self_

@@ -1,4 +1,4 @@
-# A Gaussian passed through tanh, for bounded continuous actions (sac, ppo, a2c).
+# A Gaussian passed through tanh, for bounded continuous actions (sac, tqc, ppo, a2c).
 defaults:
   - shared/head
   - _self_

@@ -2,15 +2,13 @@
 
 from torch import Tensor
 
-from rlcli.algos.actor_critic import ActorCritic, ActorCriticSettings
 from rlcli.algos.agent import Tensors
+from rlcli.algos.ppo import ActorCritic
 from rlcli.buffers.rollout import Minibatch
 
 
 class A2C(ActorCritic):
     """One policy-gradient step on each whole rollout."""
-
-    Settings = ActorCriticSettings
 
     def policy_loss(
         self, log_prob: Tensor, advantage: Tensor, batch: Minibatch

@@ -1,4 +1,4 @@
-"""Losses, as pure functions. Each returns one value per sample."""
+"""Losses, as pure functions. Each returns one value for each sample."""
 
 import torch
 from torch import Tensor
@@ -19,18 +19,23 @@ def clipped_value_error(
     return torch.maximum((value - target).square(), (clipped - target).square())
 
 
-def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: Tensor) -> Tensor:
-    """IQN's loss (Dabney et al. 2018, eq. 3). `targets` is [batch, N'], the rest [batch, N]."""
+def quantile_huber(
+    quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: Tensor | float
+) -> Tensor:
+    """Quantile regression (Dabney et al. 2018, eq. 3), summed over the quantiles.
+
+    `targets` is [batch, N']. `quantiles` is [batch, N], and `fractions` broadcasts to that.
+    """
     error = targets[:, None, :] - quantiles[:, :, None]
     size = error.abs()
     inner = size.clamp(max=kappa)
     huber = inner * (size - inner / 2)
-    tilt = (fractions[:, :, None] - (error < 0).to(error.dtype)).abs()
+    tilt = (fractions[..., None] - (error < 0).to(error.dtype)).abs()
     return (tilt * huber).mean(2).sum(1) / kappa
 
 
 def standardized(values: Tensor, weight: Tensor) -> Tensor:
-    """`values` with mean 0 and spread 1 under weights that sum to 1. A lone value is kept."""
+    """`values` with mean 0 and std 1 under weights that sum to 1. A lone value is kept."""
     centred = values - (weight * values).sum()
-    spread = (weight * centred.square()).sum().sqrt()
-    return torch.where(weight < 1, centred / (spread + 1e-8), values)
+    std = (weight * centred.square()).sum().sqrt()
+    return torch.where(weight < 1, centred / (std + 1e-8), values)

@@ -1,33 +1,49 @@
-"""The networks that algorithms are put together from."""
+"""The actor and the state-action critics that algorithms are built of, with their settings."""
 
 from dataclasses import replace
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Agent
-from rlcli.algos.settings import CriticSettings
+from rlcli.algos.agent import Agent, AgentSettings
 from rlcli.heads import Distribution, Head, PolicyHead, Sample
-from rlcli.nets.composite import Composite
 from rlcli.nets.encoder import Inputs
-from rlcli.nets.layers import Layers
+from rlcli.nets.layers import Gain, Layers
 from rlcli.nets.trunk import State
+from rlcli.settings import Fixed, Needs, Positive, Widths
 
-_WIDE = 256
-
-
-def critic_layers(agent: Agent, settings: CriticSettings) -> Layers:
-    return replace(agent.layers, layer_norm=settings.layer_norm or settings.critic_layer_norm)
+EnsembleSize = Annotated[Fixed[int], Meta(ge=1, le=100)]
+_OWN_TRUNK = Needs("algo.shared_trunk=false", lambda agent: not getattr(agent, "shared", False))
 
 
-class Actor(Composite):
+class CriticSettings(AgentSettings):
+    """For algorithms with an actor and a critic."""
+
+    actor_hidden: Fixed[Widths | None]
+    critic_hidden: Annotated[Fixed[Widths | None], _OWN_TRUNK]
+    critic_lr: Annotated[Positive | None, _OWN_TRUNK]
+    critic_layer_norm: Annotated[Fixed[bool], _OWN_TRUNK]
+    critic_gain: Gain
+    critic_loss_weight: Positive
+
+    def widths(self, part: Literal["actor", "critic"]) -> Widths:
+        own = self.actor_hidden if part == "actor" else self.critic_hidden
+        return self.hidden if own is None else own
+
+    def critic_layers(self, layers: Layers) -> Layers:
+        return replace(layers, layer_norm=self.layer_norm or self.critic_layer_norm)
+
+
+class Actor(nn.Module):
     def __init__(self, agent: Agent, settings: CriticSettings) -> None:
         super().__init__()
         self.trunk = agent.make_trunk("actor", settings.widths("actor"))
         self.head: PolicyHead = agent.make_head(self.trunk)
 
     def forward(self, inputs: Inputs) -> Distribution:
-        """For algorithms with neither memory nor masks."""
+        """For algorithms with neither an RNN nor masks."""
         distribution: Distribution = self.head(self.trunk(inputs, {})[0])
         return distribution
 
@@ -38,10 +54,18 @@ class Actor(Composite):
         distribution = self.head(features, mask)
         if deterministic:
             return distribution.mode(), state
-        sample, state = self.draw(distribution, state)
+        sample, state = self.sample(distribution, state)
         return sample.action, state
 
-    def draw(self, distribution: Distribution, state: State) -> tuple[Sample, State]:
+    def explore(self, inputs: Inputs, state: State, warming_up: Tensor) -> tuple[Tensor, State]:
+        """A sample of the policy, or a uniform action while `warming_up` is 1."""
+        sample, state = self.sample(self(inputs), state)
+        # erf turns the normal latent into a uniform action, as smooth over time as the latent is.
+        return torch.where(
+            warming_up > 0, torch.erf(sample.latent * 0.5**0.5), sample.action
+        ), state
+
+    def sample(self, distribution: Distribution, state: State) -> tuple[Sample, State]:
         """Sample with noise that follows on from the last step's, if the head smooths it."""
         if not self.head.smoothing:
             return distribution.sample(), state
@@ -49,39 +73,27 @@ class Actor(Composite):
         return distribution.sample(latent), state | {"latent": latent}
 
 
-class Critics(Composite):
-    """State-action critics on one encoder. Returns [critics, batch].
+class Critics(nn.Module):
+    """An ensemble of state-action critics on one encoder. Gives [critics, batch]."""
 
-    Narrow ones are one batched head, which saves calls. Wide ones are a head each, so that threads
-    can split every layer by rows and keep their own rows in their own cache.
-    """
-
-    def __init__(self, agent: Agent, settings: CriticSettings, count: int) -> None:
+    def __init__(
+        self, agent: Agent, settings: CriticSettings, count: int, outputs: int | None = None
+    ) -> None:
+        """With a number of `outputs` for each critic, the result has a last axis of those."""
         super().__init__()
-        layers, hidden = critic_layers(agent, settings), settings.widths("critic")
+        self.outputs, layers = outputs, settings.critic_layers(agent.layers)
         self.trunk = agent.make_trunk("critic", (), layers)
-        is_wide = max(hidden, default=0) >= _WIDE
-        self.head, *others = (
-            Head(
-                self.trunk.out_features + agent.blueprint.spaces.action_size,
-                out_features=1,
-                layers=layers if is_wide else replace(layers, copies=count),
-                hidden=hidden,
-                gain=settings.critic_gain,
-                loss_weight=settings.critic_loss_weight,
-            )
-            for _ in range(count if is_wide else 1)
+        self.head = Head(
+            self.trunk.out_features + agent.blueprint.spaces.action_size,
+            outputs or 1,
+            layers=replace(layers, copies=count),
+            hidden=settings.widths("critic"),
+            gain=settings.critic_gain,
+            loss_weight=settings.critic_loss_weight,
         )
-        self.other_heads = nn.ModuleList(others)
 
-    def forward(self, inputs: Inputs, action: Tensor) -> Tensor:
-        pairs = self._pairs(inputs, action)
-        values = [head(pairs).view(-1, len(pairs)) for head in (self.head, *self.other_heads)]
-        return torch.cat(values) if self.other_heads else values[0]
-
-    def first(self, inputs: Inputs, action: Tensor) -> Tensor:
-        """The first critic's values alone."""
-        return self.head.project(self._pairs(inputs, action)).view(-1, len(action))[0]
-
-    def _pairs(self, inputs: Inputs, action: Tensor) -> Tensor:
-        return torch.cat([self.trunk(inputs, {})[0], action], -1)
+    def forward(self, inputs: Inputs, action: Tensor, count: int | None = None) -> Tensor:
+        """With a `count`, only that many critics run."""
+        pairs = torch.cat([self.trunk(inputs, {})[0], action], -1)
+        values = self.head.project(pairs.expand(count, -1, -1) if count else pairs)
+        return values if self.outputs else values.squeeze(-1)

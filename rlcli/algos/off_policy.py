@@ -1,46 +1,43 @@
-"""What algorithms that learn from a replay buffer share."""
+"""The base of algorithms that learn from a replay buffer."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, ClassVar
 
+from msgspec import Meta
 from torch import Tensor
 
-from rlcli.algos.agent import Agent, Blueprint, Tensors
-from rlcli.algos.settings import AgentSettings, ReturnSteps
+from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Update
 from rlcli.buffers.batches import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
-from rlcli.settings import Count, Fraction, NonNegativeInt, Positive, PositiveFraction
+from rlcli.loop.learner import ERRORS
+from rlcli.loop.replay_learner import ReplayLearner
+from rlcli.settings import Count, Fixed, Fraction, Needs, NonNegativeInt, Positive, PositiveFraction
 
-ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
-UpdateFunction = Callable[[Transitions], Tensors]
+__all__ = ["ERRORS", "OffPolicy", "OffPolicySettings", "Update"]
+
+_PRIORITIZED = Needs("algo.prioritized=true", lambda agent: agent.settings.prioritized)
 
 
 class OffPolicySettings(AgentSettings):
     batch_size: Count
-    buffer_size: Count
+    buffer_size: Fixed[Count]
     warmup_steps: NonNegativeInt
     updates_per_step: Positive
-    n_step: ReturnSteps
+    n_step: Annotated[int, Meta(ge=1, le=100)]  # an update is unrolled over these
     tau: PositiveFraction
-    prioritized: bool
-    priority_alpha: Fraction
-    priority_beta: Fraction
-
-    fixed = (*AgentSettings.fixed, "buffer_size", "prioritized")
-
-
-class Update(NamedTuple):
-    """One part of learning from a batch, done for every `every`th batch."""
-
-    function: UpdateFunction
-    every: int = 1
+    prioritized: Fixed[bool]
+    priority_alpha: Annotated[Fraction, _PRIORITIZED]
+    priority_beta: Annotated[Fraction, _PRIORITIZED]
 
 
 class OffPolicy(Agent):
-    settings: OffPolicySettings
+    """`explore` stores an "action", and each of `updates` gets `Transitions`."""
 
-    # How a recurrent agent wants its batches: sequences of this length, after this burn-in.
+    Settings: ClassVar[type[AgentSettings]] = OffPolicySettings
+    settings: OffPolicySettings
+    Learner = ReplayLearner
+
+    # A recurrent agent's batches are sequences of this length, after this burn-in.
     sequence_length = 1
     burn_in = 0
 
@@ -54,21 +51,6 @@ class OffPolicy(Agent):
         self.gamma, self.tau = Knob(settings.gamma), Knob(settings.tau)
         self.warming_up = Knob(1)  # 1 while actions are to be drawn uniformly, then 0
 
-    def updates(self) -> list[Update]:
-        raise NotImplementedError
-
     def td_target(self, batch: Transitions, next_value: Tensor) -> Tensor:
-        """`next_value` has the batch as its last axis."""
-        return self.scale_reward(batch.outcome.reward) + batch.outcome.discount * next_value
-
-    @property
-    def follows_budget(self) -> bool:
-        return super().follows_budget or (
-            self.settings.prioritized and self.settings.priority_beta < 1
-        )
-
-    def idle_settings(self) -> dict[str, str]:
-        priorities = (
-            () if self.settings.prioritized else ("algo.priority_alpha", "algo.priority_beta")
-        )
-        return super().idle_settings() | dict.fromkeys(priorities, "algo.prioritized=true")
+        """The n-step target. `next_value` has the batch as its last axis."""
+        return self.scale_reward(batch.reward) + batch.discount * next_value

@@ -1,21 +1,15 @@
-"""From the optimiser that the settings name, checked, to one that steps can use."""
+"""An algorithm's optimiser settings, and the optimiser that they describe."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import nn
 
-from rlcli.algos.settings import AgentSettings
-from rlcli.engine.knob import Knob
+from rlcli.engine.knob import Knob, Schedule
 from rlcli.engine.optimizer import Optimizer
 from rlcli.errors import UsageError
-from rlcli.settings import (
-    Fraction,
-    FractionBelowOne,
-    NonNegative,
-    Positive,
-)
+from rlcli.settings import Fixed, Fraction, FractionBelowOne, Needs, NonNegative, Positive, Section
 from rlcli.settings.checking import convert, reject_unknown
 from rlcli.settings.recipe import locate, parameters
 
@@ -26,14 +20,29 @@ _OPTION_TYPES: dict[str, Any] = {
     "momentum": NonNegative,
     "weight_decay": NonNegative,
 }
+_EPSILON = Needs("an optimiser that has an epsilon", lambda agent: _has_epsilon(agent.settings))
 
 
-def build_optimizer(networks: Sequence[nn.Module], settings: AgentSettings, lr: float) -> Optimizer:
+class OptimizerSettings(Section):
+    lr: Positive
+    lr_schedule: Schedule
+    optimizer: Fixed[str]
+    optimizer_eps: Annotated[Positive | None, _EPSILON]
+    optimizer_options: Fixed[dict[str, Any]]
+    max_grad_norm: Positive | None
+
+
+def build_optimizer(
+    networks: Sequence[nn.Module], settings: OptimizerSettings, lr: float, regularized: bool
+) -> Optimizer:
+    """Unless it is `regularized`, it has neither weight decay nor a gradient clip."""
     kind, options, rate = _kind(settings), _options(settings), Knob(lr, settings.lr_schedule)
+    decay = parameters(kind).get("weight_decay")
+    if not regularized and decay and (decay.default or decay.name in options):
+        options[decay.name] = 0.0
+    clip = settings.max_grad_norm if regularized else None
     try:
-        return Optimizer(
-            *networks, kind=kind, options=options, lr=rate, max_grad_norm=settings.max_grad_norm
-        )
+        return Optimizer(*networks, kind=kind, options=options, lr=rate, max_grad_norm=clip)
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"algo.optimizer={settings.optimizer} cannot be built with "
@@ -41,12 +50,12 @@ def build_optimizer(networks: Sequence[nn.Module], settings: AgentSettings, lr: 
         ) from None
 
 
-def has_epsilon(settings: AgentSettings) -> bool:
+def _has_epsilon(settings: OptimizerSettings) -> bool:
     eps = parameters(_kind(settings)).get("eps")
     return eps is not None and not isinstance(eps.default, tuple)  # Adafactor's is a pair
 
 
-def _kind(settings: AgentSettings) -> type[torch.optim.Optimizer]:
+def _kind(settings: OptimizerSettings) -> type[torch.optim.Optimizer]:
     known = {name: member for name, member in vars(torch.optim).items() if name[0].isupper()}
     kind = locate(settings.optimizer, "algo.optimizer", known)
     if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
@@ -59,11 +68,11 @@ def _kind(settings: AgentSettings) -> type[torch.optim.Optimizer]:
     return kind
 
 
-def _options(settings: AgentSettings) -> dict[str, Any]:
+def _options(settings: OptimizerSettings) -> dict[str, Any]:
     given, prefix = settings.optimizer_options, "algo.optimizer_options."
     reject_unknown(given, parameters(_kind(settings)).keys() - {"params", "lr"}, prefix)
     types = dict(_OPTION_TYPES)
-    if has_epsilon(settings):
+    if _has_epsilon(settings):
         types["eps"] = Positive
         if settings.optimizer_eps is not None:
             given = {"eps": settings.optimizer_eps} | given

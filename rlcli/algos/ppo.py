@@ -1,18 +1,111 @@
-"""Proximal policy optimisation (Schulman et al. 2017)."""
+"""Proximal policy optimisation (Schulman et al. 2017).
 
+`ActorCritic` has the networks, the acting and the update. `PPO` gives that update its two clipped
+losses; A2C and users' variants give it others.
+"""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
 from torch import Tensor
 
-from rlcli.algos.actor_critic import ActorCritic, ActorCriticSettings
-from rlcli.algos.agent import Blueprint, Tensors
-from rlcli.algos.losses import clipped_surrogate, clipped_value_error
-from rlcli.algos.settings import Epochs
+from rlcli.algos.actor_critic import ActorCriticSettings, ValueCritic
+from rlcli.algos.agent import AgentSettings, Blueprint, Tensors
+from rlcli.algos.losses import clipped_surrogate, clipped_value_error, standardized
+from rlcli.algos.networks import Actor
+from rlcli.algos.on_policy import OnPolicy
 from rlcli.buffers.rollout import Minibatch
 from rlcli.engine.knob import Knob, Schedule
+from rlcli.heads import Categorical, Distribution, Gaussian, Mixed, Squashed
+from rlcli.nets.observations import Observations, mask_of
+from rlcli.nets.trunk import State
 from rlcli.settings import Count, Positive
 
 
+class ActorCritic(OnPolicy):
+    Settings: ClassVar[type[AgentSettings]] = ActorCriticSettings
+    settings: ActorCriticSettings
+    heads, supports_rnn = (Gaussian, Categorical, Mixed, Squashed), True
+
+    def __init__(self, settings: ActorCriticSettings, blueprint: Blueprint) -> None:
+        super().__init__(settings, blueprint)
+        shared = settings.shared_trunk
+        self.shared = bool(self.observe.images) if shared == "auto" else shared
+        self.actor = Actor(self, settings)
+        self.critic = ValueCritic(self, settings, self.actor, self.shared)
+        self.entropy_weight = Knob(settings.entropy_weight)
+        if self.shared:
+            self.optimizer = self.make_optimizer(self.actor, self.critic)
+        else:
+            self.optimizer = self.make_optimizer(self.actor)
+            self.critic_optimizer = self.make_optimizer(self.critic, lr=settings.critic_lr)
+
+    def forward(
+        self,
+        obs: Observations,
+        state: State,
+        first: Tensor | None = None,
+        action: Tensor | None = None,
+    ) -> tuple[Distribution, Tensor, State]:
+        """The policy, the critic's value and the next recurrent state."""
+        inputs = self.observe(obs)
+        features, state = self.actor.trunk(inputs, state, first)
+        policy = self.actor.head(features, mask_of(obs))
+        if self.critic.trunk is not None:
+            features, state = self.critic.trunk(inputs, state, first)
+        return policy, self.critic(features, policy, action), state
+
+    def act(self, obs: Observations, state: State, deterministic: bool) -> tuple[Tensor, State]:
+        inputs = self.observe(obs)
+        if "critic" in self.state_sizes and self.critic.trunk is not None:
+            _, state = self.critic.trunk.encode(inputs, state, None)  # for later values
+        return self.actor.act(inputs, mask_of(obs), state, deterministic)
+
+    def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:
+        policy, value, state = self.forward(obs, state)
+        sample, state = self.actor.sample(policy, state)
+        stored = {"raw_action": sample.raw, "log_prob": sample.log_prob, "value": value}
+        return sample.action, stored, state
+
+    def update(self, batch: Minibatch) -> Tensors:
+        policy, value, _ = self.forward(batch.obs, batch.state, batch.first, batch.raw_action)
+        advantage = batch.advantage
+        if self.settings.normalize_advantage:
+            advantage = standardized(advantage, batch.weight)
+        losses, metrics = self.policy_loss(policy.raw_log_prob(batch.raw_action), advantage, batch)
+        policy_loss, entropy = batch.mean(losses), batch.mean(policy.entropy())
+        value_loss = batch.mean(self.value_loss(value, batch.target, batch))
+
+        bonus = self.entropy_weight.value * entropy
+        actor_loss = self.actor.head.loss_weight.value * policy_loss - bonus
+        critic_loss = self.critic.head.loss_weight.value * value_loss
+        if self.shared:
+            self.optimizer.minimize(actor_loss + critic_loss)
+        else:
+            self.optimizer.minimize(actor_loss)
+            self.critic_optimizer.minimize(critic_loss)
+        totals = {"loss/policy": policy_loss, "loss/value": value_loss, "train/entropy": entropy}
+        return totals | metrics
+
+    def policy_loss(
+        self, log_prob: Tensor, advantage: Tensor, batch: Minibatch
+    ) -> tuple[Tensor, Tensors]:
+        """The loss of each sample, and any metrics to log."""
+        raise NotImplementedError
+
+    def value_loss(self, value: Tensor, target: Tensor, batch: Minibatch) -> Tensor:
+        return (value - target).square()
+
+    def distribution(self, obs: Observations, state: State) -> Distribution:
+        features, _ = self.actor.trunk(self.observe(obs), state)
+        return self.actor.head.forward(features, mask_of(obs))
+
+    def value(self, obs: Observations, state: State, action: Tensor | None = None) -> Tensor:
+        return self.forward(obs, state)[1]
+
+
 class PPOSettings(ActorCriticSettings):
-    epochs: Epochs
+    epochs: Annotated[int, Meta(ge=1, le=1000)]
     batch_size: Count
     clip_range: Positive
     clip_schedule: Schedule
@@ -51,6 +144,6 @@ class PPO(ActorCritic):
             return super().value_loss(value, target, batch)
         return clipped_value_error(value, batch.value, target, self.value_clip_range.value)
 
-    def has_gone_far_enough(self, metrics: dict[str, float]) -> bool:
+    def should_stop_early(self, metrics: dict[str, float]) -> bool:
         target = self.settings.target_kl
         return target is not None and metrics["train/approx_kl"] > 1.5 * target

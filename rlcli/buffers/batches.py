@@ -1,4 +1,4 @@
-"""Batches read from the replay buffer by following its links. Each field is read on first use."""
+"""Batches read from the replay buffer by following its links."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,25 +14,34 @@ from rlcli.buffers.replay import OPEN, TERMINATED
 Network = Callable[[Tensors, Tensors, Tensor | None], tuple[Tensor, Tensors]]
 
 
-class Outcome(NamedTuple):
-    reward: Tensor  # the discounted sum over up to n steps
-    discount: Tensor  # of the value at `slots`; zero after a termination
-    slots: Tensor
-    steps: Tensor  # how many steps on `slots` are
-
-
 class Features(NamedTuple):
     now: Callable[[], Tensor]
-    later: Callable[[], Tensor]
+    next: Callable[[], Tensor]
 
 
 class Transitions:
+    """A row for each of `slots`, with what followed it within `n_step` steps.
+
+    `reward` is the discounted sum over those steps, which stop early at an episode's end or at
+    the present. `discount` applies to the value of `next_obs`, and is zero after a termination.
+    `weight` is the importance weight of prioritised replay.
+    """
+
     def __init__(
         self, reader: Reader, slots: Tensor, weight: Tensor, gamma: Tensor, n_step: int
     ) -> None:
-        self._reader, self._read = reader, reader.read
-        self._gamma, self._n_step = gamma, n_step
-        self.slots, self.weight = slots, weight
+        self._reader, self.weight = reader, weight
+        self.starts = self.slots = slots
+        self.action = reader.read("action", slots)
+        steps, reward = torch.zeros_like(slots), torch.zeros(slots.shape, device=slots.device)
+        discount = torch.ones_like(reward)
+        for _ in range(n_step):
+            status = reader.read("status", slots)
+            acted = status != OPEN
+            reward = reward + torch.where(acted, discount * reader.read("reward", slots), 0)
+            discount = torch.where(acted, discount * gamma, discount) * (status != TERMINATED)
+            slots, steps = reader.ahead(slots), steps + acted
+        self.reward, self.discount, self._next_slots, self._steps = reward, discount, slots, steps
 
     @cached_property
     def obs(self) -> Tensors:
@@ -40,31 +49,13 @@ class Transitions:
 
     @cached_property
     def next_obs(self) -> Tensors:
-        return self._reader.observe(self.outcome.slots)
-
-    @cached_property
-    def action(self) -> Tensor:
-        return self._read("action", self.slots)
-
-    @cached_property
-    def outcome(self) -> Outcome:
-        """What followed within n steps, stopping early at an episode's end or at the present."""
-        slots, steps = self.slots, torch.zeros_like(self.slots)
-        reward = torch.zeros(slots.shape, device=slots.device)
-        discount = torch.ones_like(reward)
-        for _ in range(self._n_step):
-            status = self._read("status", slots)
-            acted = status != OPEN
-            reward = reward + torch.where(acted, discount * self._read("reward", slots), 0)
-            discount = torch.where(acted, discount * self._gamma, discount) * (status != TERMINATED)
-            slots, steps = self._reader.ahead(slots), steps + acted
-        return Outcome(reward, discount, slots, steps)
+        return self._reader.observe(self._next_slots)
 
     def features(self, network: Network, state: Tensors) -> Features:
         """What `network` makes of the observations, and of the next ones."""
         return Features(
             now=lambda: network(self.obs, state, None)[0],
-            later=lambda: network(self.next_obs, state, None)[0],
+            next=lambda: network(self.next_obs, state, None)[0],
         )
 
     def per_sample(self, errors: Tensor) -> Tensor:
@@ -89,29 +80,29 @@ class Sequences(Transitions):
         length: int,
         burn_in: int,
     ) -> None:
-        super().__init__(reader, starts, weight, gamma, n_step)
-        self._lead_in = reader.before(starts, burn_in)
+        self._burn_in = reader.before(starts, burn_in)
         self._window = reader.onward(starts, length + n_step - 1)
         grid = torch.stack(self._window[:length])
-        self.slots = grid.flatten()
         # Past the end of an episode, its last slot repeats.
         moved = torch.cat([torch.ones_like(grid[:1], dtype=torch.bool), grid[1:] != grid[:-1]])
-        self._real = moved & (self._read("status", self.slots) != OPEN).view_as(grid)
-        self.weight = (weight * self._real / self._real.float().mean()).flatten()
+        self._real = moved & (reader.read("status", grid.flatten()) != OPEN).view_as(grid)
+        weight = (weight * self._real / self._real.float().mean()).flatten()
+        super().__init__(reader, grid.flatten(), weight, gamma, n_step)
+        self.starts = starts
 
     def features(self, network: Network, state: Tensors) -> Features:
         def run(steps: list[Tensor], state: Tensors) -> tuple[Tensor, Tensors]:
             slots = torch.cat(steps)
-            first = (self._read("behind", slots) == 0).view(len(steps), -1)
+            first = (self._reader.read("behind", slots) == 0).view(len(steps), -1)
             return network(self._reader.observe(slots), state, first)
 
-        if self._lead_in:
+        if self._burn_in:
             with torch.no_grad():
-                _, state = run(self._lead_in, state)
+                _, state = run(self._burn_in, state)
         features, _ = run(self._window, state)
         rows = torch.arange(len(self.slots), device=self.slots.device)
-        later = rows + self.outcome.steps * self._real.shape[1]
-        return Features(lambda: features[: len(rows)], lambda: features.index_select(0, later))
+        next_rows = rows + self._steps * self._real.shape[1]
+        return Features(lambda: features[: len(rows)], lambda: features.index_select(0, next_rows))
 
     def per_sample(self, errors: Tensor) -> Tensor:
         return (errors.view_as(self._real) * self._real).sum(0) / self._real.sum(0).clamp(min=1)

@@ -9,7 +9,7 @@ from rlcli.buffers.replay import Replay
 from rlcli.console import say
 from rlcli.engine.cuda import gpu
 
-_SHARE_OF_A_CARD = 0.5  # of its free memory; updates need the rest
+_FRACTION_OF_A_GPU = 0.5  # of its free memory; updates need the rest
 _UPLOAD_BYTES = 1 << 26  # bounds the pinned memory that a resume takes
 
 
@@ -28,7 +28,7 @@ class Feed:
 
 
 class Mirror(Feed):
-    """The card holds a copy of the whole buffer, and is sent what is new."""
+    """The GPU holds a copy of the whole buffer, and is sent what is new."""
 
     def __init__(self, replay: Replay, drawn: np.ndarray, device: torch.device) -> None:
         replay.columns.mirror_on(device)
@@ -78,7 +78,7 @@ def feed_for(
     """A sampler fills `drawn`. A batch reads `reach` steps before and after those slots."""
     if not gpu.is_gpu(device):
         return Feed(replay, replay.columns, drawn)
-    if replay.columns.nbytes <= _SHARE_OF_A_CARD * gpu.free_memory(device):
+    if replay.columns.nbytes <= _FRACTION_OF_A_GPU * gpu.free_memory(device):
         return Mirror(replay, drawn, device)
     size = f"{replay.columns.nbytes / 1e9:,.1f} GB"
     say(f"The replay buffer ({size}) would crowd {device}, so it stays in host memory.")

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from rlcli.buffers.columns import Columns
+from rlcli.buffers.transition import Transition
 from rlcli.errors import UsageError
 from rlcli.spaces import Arrays, Spaces
 
 # What happened at a slot. An open one has no action: it is an env's present, or where a time
 # limit struck.
 OPEN, CONTINUED, TERMINATED = 0, 1, 2
+
+Rows = np.ndarray | slice
 
 
 class Replay:
@@ -46,7 +49,7 @@ class Replay:
         self.arrays = self.columns.arrays
         self.written = 0
         self.present = 0  # the position of the envs' current frames; all before it is final
-        self._previous = 0
+        self.is_interrupted = True  # the next step starts episodes, and follows on from nothing
 
     @property
     def oldest(self) -> int:
@@ -62,38 +65,32 @@ class Replay:
         """How many slots make `size` bytes; at least one."""
         return max(1, size * self.capacity // self.columns.nbytes)
 
-    def begin(self, frames: Arrays) -> None:
-        """Start an episode in every env."""
-        self.present = self._append(frames, self.num_envs, behind=0)
+    def add(self, step: Transition) -> None:
+        arrays = self.arrays
+        if self.is_interrupted:
+            self.present, self.is_interrupted = self._append(step.obs, behind=0), False
+        acted, distance = self._slots(self.present), self._next_position() - self.present
+        arrays["action"][acted] = step.choice["action"]
+        arrays["reward"][acted] = step.reward
+        arrays["status"][acted] = CONTINUED + step.terminated
+        arrays["ahead"][acted] = distance
+        self.present = self._append(step.next_obs, behind=distance)
+        if np.count_nonzero(step.ended):
+            self._end_episodes(step, self.present - distance)
 
-    def add(
-        self, action: np.ndarray, reward: np.ndarray, terminated: np.ndarray, frames: Arrays
-    ) -> None:
-        """One step of every env, which led to `frames`."""
-        arrays, slots = self.arrays, self._slots(self.present, self.num_envs)
-        distance = self._next_position(self.num_envs) - self.present
-        arrays["action"][slots] = action
-        arrays["reward"][slots] = reward
-        arrays["status"][slots] = CONTINUED + terminated
-        arrays["ahead"][slots] = distance
-        self._previous = self.present
-        self.present = self._append(frames, self.num_envs, behind=distance)
-
-    def restart(self, env: int, frames: Arrays) -> None:
-        """The episode of `env` ended at the last step, and `frames[...][env]` begins the next."""
-        arrays, last_step = self.arrays, self._previous + env
-        last_slot, present = last_step % self.capacity, (self.present + env) % self.capacity
-        if arrays["status"][last_slot] == TERMINATED:
-            arrays["ahead"][last_slot] = 0
-        else:  # its value is needed, so the final frame moves to a slot of its own
-            final = {name: arrays[name][present] for name in self.frame_names}
-            distance = self.written - last_step
-            self._append(final, 1, behind=distance)
-            arrays["ahead"][last_slot] = distance
-        for name in self.frame_names:
-            arrays[name][present] = frames[name][env]
+    def _end_episodes(self, step: Transition, acted: int) -> None:
+        """Cut the links across resets. After a time limit, the final frame gets its own slot."""
+        arrays = self.arrays
+        ahead = arrays["ahead"][self._slots(acted)]
+        ahead[step.ended] = 0
         if "behind" in arrays:
-            arrays["behind"][present] = 0
+            arrays["behind"][self._slots(self.present)][step.ended] = 0
+        (truncated,) = (step.ended & ~step.terminated).nonzero()
+        if len(truncated):
+            positions = self.written + np.arange(len(truncated))
+            ahead[truncated] = distances = positions - (acted + truncated)
+            self._open(positions % self.capacity, step.final_obs, truncated, distances)
+            self.written += len(truncated)
 
     def read(self, start: int, stop: int) -> Arrays:
         """A copy of the positions from `start` to `stop`."""
@@ -115,24 +112,29 @@ class Replay:
         self.written = self.present + len(state["open"]["status"])
         self.write(self.present, state["open"])
 
-    def _slots(self, position: int, count: int) -> slice:
+    def _slots(self, position: int) -> slice:
+        """A slot for each env."""
         first = position % self.capacity
-        return slice(first, first + count)
+        return slice(first, first + self.num_envs)
 
-    def _next_position(self, count: int) -> int:
-        """Where `count` slots fit without wrapping."""
+    def _next_position(self) -> int:
+        """Where a slot for each env fits without wrapping."""
         room = self.capacity - self.written % self.capacity
-        return self.written + room if room < count else self.written
+        return self.written + room if room < self.num_envs else self.written
 
-    def _append(self, frames: Arrays, count: int, behind: int) -> int:
-        arrays, position = self.arrays, self._next_position(count)
+    def _append(self, obs: Arrays, behind: int) -> int:
+        position = self._next_position()
         if position > self.written:
-            arrays["status"][self.written % self.capacity :] = OPEN
-        slots = self._slots(position, count)
+            self.arrays["status"][self.written % self.capacity :] = OPEN
+        self._open(self._slots(position), obs, slice(None), behind)
+        self.written = position + self.num_envs
+        return position
+
+    def _open(self, slots: Rows, obs: Arrays, envs: Rows, behind: np.ndarray | int) -> None:
+        """Store the newest frames of `envs`, with no action yet."""
+        arrays = self.arrays
         for name in self.frame_names:
-            arrays[name][slots] = frames[name]
+            arrays[name][slots] = obs[name][envs, -1]
         arrays["status"][slots] = OPEN
         if "behind" in arrays:
             arrays["behind"][slots] = behind
-        self.written = position + count
-        return position

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rlcli.buffers.columns import Columns
 from rlcli.buffers.returns import generalized_advantages
+from rlcli.buffers.transition import Transition
 from rlcli.spaces import Arrays
 
 _STATE = "state."
@@ -22,7 +23,7 @@ class Minibatch:
     state: dict[str, Tensor]  # as each sequence began
     first: Tensor | None  # [time, sequences]: which steps begin an episode
     raw_action: Tensor
-    log_prob: Tensor
+    log_prob: Tensor  # zero if the agent stored none
     value: Tensor
     advantage: Tensor
     target: Tensor  # the return that the critic should have predicted
@@ -33,18 +34,15 @@ class Minibatch:
 
 
 class Rollout:
-    def __init__(
-        self, obs: Arrays, state: Arrays, choice: Arrays, steps: int, sequence_length: int
-    ) -> None:
-        """`obs`, `state` and `choice` are examples of what one step of all envs will add."""
+    def __init__(self, step: Transition, steps: int, sequence_length: int) -> None:
+        """`step` is an example."""
         self.steps, self.sequence_length = steps, sequence_length
-        self.num_envs = envs = len(choice["value"])
-        self._obs_names, self._state_names = list(obs), list(state)
-        numbers = dict.fromkeys(
-            ("reward", "final_value", "advantage", "target"), np.zeros(1, np.float32)
-        )
-        flags = dict.fromkeys(("first", "ended", "real"), np.zeros(1, bool))
-        example = obs | choice | numbers | flags | {_STATE + k: v for k, v in state.items()}
+        self.num_envs = envs = len(step.reward)
+        self._obs_names, self._state_names = list(step.obs), list(step.state)
+        numbers = "log_prob", "reward", "final_value", "advantage", "target"
+        example: Arrays = dict.fromkeys(numbers, np.zeros(1, np.float32))
+        example |= dict.fromkeys(("first", "ended", "real"), np.zeros(1, bool))
+        example |= step.obs | step.choice | {_STATE + k: v for k, v in step.state.items()}
         padded = math.ceil(steps / sequence_length) * sequence_length
         self.columns = Columns(
             example, padded * envs, "The rollout", "Lower algo.rollout_steps or env.num_envs."
@@ -59,23 +57,22 @@ class Rollout:
         )
         self.filled = 0
 
-    def depart(self, obs: Arrays, state: Arrays, first: np.ndarray, choice: Arrays) -> None:
+    def add(self, step: Transition) -> None:
         by_time, time = self.by_time, self.filled
-        for name, array in (obs | choice).items():
+        for name, array in (step.obs | step.choice).items():
             by_time[name][time] = array
-        for name, array in state.items():
+        for name, array in step.state.items():
             by_time[_STATE + name][time] = array
-        by_time["first"][time] = first
-
-    def arrive(
-        self, reward: np.ndarray, ended: np.ndarray, final_value: np.ndarray | float
-    ) -> None:
-        """`final_value` counts only where an episode `ended`."""
-        by_time, time = self.by_time, self.filled
-        by_time["reward"][time] = reward
-        by_time["ended"][time] = ended
-        by_time["final_value"][time] = final_value
+        by_time["first"][time] = step.first
+        by_time["reward"][time] = step.reward
+        by_time["ended"][time] = step.terminated
+        by_time["final_value"][time] = 0
         self.filled += 1
+
+    def truncate(self, envs: np.ndarray, final_value: np.ndarray) -> None:
+        """The last step cut the episodes of `envs` short, at states that have `final_value`."""
+        self.by_time["ended"][self.filled - 1, envs] = True
+        self.by_time["final_value"][self.filled - 1, envs] = final_value
 
     def finish(
         self, reward: np.ndarray, last_value: np.ndarray, gamma: float, gae_lambda: float
@@ -92,9 +89,10 @@ class Rollout:
         self.filled = 0
 
     def explained_variance(self) -> float:
-        """How much of the last finished rollout's returns its values foresaw."""
-        spread = self.by_time["target"].var(dtype=float)
-        return float(1 - self.by_time["advantage"].var(dtype=float) / spread) if spread > 0 else 0.0
+        """Of the last finished rollout's returns, by its values."""
+        variance = self.by_time["target"].var(dtype=float)
+        unexplained = self.by_time["advantage"].var(dtype=float)
+        return float(1 - unexplained / variance) if variance > 0 else 0.0
 
     def first_inputs(self, rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The observations and states of the first `rows`."""

@@ -115,7 +115,9 @@ class SumTree:
         first, *rest = rng.random((1 + len(self._levels), count))
         totals = self._roots.cumsum(dtype=np.float64)
         indices: np.ndarray = totals.searchsorted(first * totals[-1], side="right")
-        for level, shares in zip(reversed(self._levels), rest, strict=True):
+        for level, fractions in zip(reversed(self._levels), rest, strict=True):
             totals = level[indices].cumsum(1)
-            indices = indices * _BRANCHES + (totals > (shares * totals[:, -1])[:, None]).argmax(1)
+            indices = indices * _BRANCHES + (totals > (fractions * totals[:, -1])[:, None]).argmax(
+                1
+            )
         return indices

@@ -9,7 +9,7 @@ from torch import nn
 
 Schedule = Literal["constant", "linear", "cosine"]
 
-# The share of the way still to go, given the share of the time gone.
+# The fraction of the way still to go, given the fraction of the time gone.
 _REMAINING: dict[Schedule, Callable[[float], float]] = {
     "constant": lambda gone: 1.0,
     "linear": lambda gone: 1.0 - gone,

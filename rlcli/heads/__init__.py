@@ -5,6 +5,7 @@ from rlcli.heads.categorical import Categorical
 from rlcli.heads.deterministic import Deterministic
 from rlcli.heads.gaussian import Gaussian
 from rlcli.heads.mixed import Mixed
+from rlcli.heads.q import Q
 from rlcli.heads.quantile import Quantile
 from rlcli.heads.squashed import Squashed
 
@@ -16,6 +17,7 @@ __all__ = [
     "Head",
     "Mixed",
     "PolicyHead",
+    "Q",
     "Quantile",
     "Sample",
     "Squashed",

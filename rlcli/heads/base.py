@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.engine.knob import Knob
-from rlcli.nets.composite import Composite
-from rlcli.nets.layers import MLP, Layers, layer_class
-from rlcli.settings import NonNegative, Positive, Widths
+from rlcli.nets.layers import MLP, Gain, Layers, layer_class
+from rlcli.settings import Changeable, NonNegative, Widths
 
 ActionKind = Literal["continuous", "discrete", "mixed"]
 
 
-class Head(Composite):
+class Head(nn.Module):
     """Optional hidden layers, then an output layer. As it stands, it is a value head."""
 
     serves: ClassVar[ActionKind | None] = None
@@ -28,8 +27,8 @@ class Head(Composite):
         layers: Layers = Layers(),
         hidden: Widths = (),
         output_activation: str | None = None,
-        gain: Positive = 0.01,
-        loss_weight: NonNegative = 1.0,
+        gain: Gain = 0.01,
+        loss_weight: Changeable[NonNegative] = 1.0,
     ) -> None:
         super().__init__()
         self.hidden = MLP(in_features, hidden, layers)
@@ -75,7 +74,7 @@ class Distribution:
         raise NotImplementedError
 
     def diagnostics(self) -> dict[str, Tensor]:
-        """Values whose mean, spread and range go to TensorBoard."""
+        """Values whose mean, standard deviation and range are logged."""
         return self.parameters()
 
 

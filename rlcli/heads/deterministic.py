@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcli.engine.knob import Knob
 from rlcli.heads.base import Distribution, PolicyHead, Sample
-from rlcli.settings import FractionBelowOne, NonNegative
+from rlcli.settings import Changeable, FractionBelowOne, NonNegative
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Deterministic(PolicyHead):
         in_features: int,
         action_size: int,
         *,
-        noise: NonNegative = 0.1,
+        noise: Changeable[NonNegative] = 0.1,
         smoothing: FractionBelowOne = 0.0,
         **options: Any,
     ) -> None:

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.heads.base import Distribution, PolicyHead, Sample
-from rlcli.settings import Real
+from rlcli.settings import Initializes, Real
 
+InitialLogStd = Annotated[Real, Initializes("head.log_std")]
 LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 
@@ -58,7 +59,7 @@ class Gaussian(PolicyHead):
         in_features: int,
         action_size: int,
         *,
-        init_log_std: Real = 0.0,
+        init_log_std: InitialLogStd = 0.0,
         state_dependent_std: bool = False,
         **options: Any,
     ) -> None:

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from rlcli.heads.base import Distribution, PolicyHead, Sample
 from rlcli.heads.categorical import Choices, Options
-from rlcli.heads.gaussian import Normal
-from rlcli.settings import Real
+from rlcli.heads.gaussian import InitialLogStd, Normal
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Mixed(PolicyHead):
         action_size: int,
         choices: Sequence[int],
         *,
-        init_log_std: Real = 0.0,
+        init_log_std: InitialLogStd = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(in_features, action_size + sum(choices), **options)

@@ -1,1 +1,1 @@
-"""Collect, update, and fire log, evaluation and checkpoint events. It names no algorithm."""
+"""Take experience from a source, update, and fire events. It imports no algorithm."""

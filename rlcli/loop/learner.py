@@ -1,54 +1,54 @@
-"""What on- and off-policy learning share: running updates and keeping their metrics."""
+"""Running an agent's updates on batches from a buffer, and keeping their metrics."""
 
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlcli import seeding
-from rlcli.algos.agent import Agent, Tensors
-from rlcli.algos.off_policy import ERRORS
+from rlcli.buffers.columns import fill
+from rlcli.buffers.replay import Replay
 from rlcli.engine.backend import Backend
-from rlcli.loop.collector import Collector, Listener, diverged, fill
-from rlcli.loop.scales import Scales
-from rlcli.loop.stop import StopRequest
+from rlcli.engine.cuda import gpu
+from rlcli.engine.knob import Knob
+from rlcli.loop.normalizers import Normalizers
+from rlcli.loop.sources import Source
+from rlcli.loop.stop import StopRequest, diverged
 from rlcli.machine import require_memory
-from rlcli.store.checkpoint import Checkpoint, Segment
+from rlcli.spaces import Arrays
 
+if TYPE_CHECKING:
+    from rlcli.algos import Agent
 
-def require_batch_memory(agent: Agent, rows: int, key: str) -> None:
-    size = 4 * rows * agent.floats_per_sample()
-    require_memory(size, f"An update on {rows:,} samples", f"Lower {key}, or the networks' sizes.")
+Tensors = dict[str, Tensor]
+ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
 
 
 class UpdateStep:
-    """One of an agent's update functions as a step, with running sums of its metrics."""
+    """Update functions as one step, with running sums of their metrics."""
 
-    def __init__(
-        self, collector: Collector, backend: Backend, update: Callable[..., Tensors], *inputs: Any
-    ) -> None:
+    def __init__(self, backend: Backend, update: Callable[..., Tensors], *inputs: Any) -> None:
         def function(*tensors: Any) -> tuple[Tensors]:
-            with collector.agent.learning(), torch.enable_grad():
-                results = update(*tensors)
+            results = update(*tensors)
             errors = {ERRORS: results.pop(ERRORS)} if ERRORS in results else {}
             self.names = list(results)
-            return (
-                {"metrics": torch.stack([x.detach().float() for x in results.values()])} | errors,
-            )
+            metrics = torch.stack([result.detach().float() for result in results.values()])
+            return ({"metrics": metrics} | errors,)
 
-        self._collector, self._step = collector, backend.step(function, *inputs)
+        self._step = backend.step(function, *inputs)
         (outputs,) = self._step.outputs
         self._metrics, self.errors = outputs["metrics"], outputs.get(ERRORS)
         self.sums, self.count = np.zeros(len(self.names)), 0
 
-    def __call__(self) -> None:
+    def __call__(self, env_steps: int) -> None:
         self._step()
         if not math.isfinite(sum(self._metrics.tolist())):
             culprit = next(name for name, x in self.latest().items() if not math.isfinite(x))
-            raise diverged(self._collector.steps, culprit)
+            raise diverged(env_steps, culprit)
         self.sums += self._metrics
         self.count += 1
 
@@ -61,47 +61,104 @@ class UpdateStep:
         return means
 
 
-class Learner(Listener):
-    """Stores what the collector sees, and runs the updates that fall due."""
+class Learner:
+    """Stores a source's transitions in a buffer, and runs the updates that fall due."""
 
-    update_steps: Sequence[UpdateStep]
     budget: int  # the run's env steps, rounded up to what this learner can use
     planned_updates: int
+    normalizers: Normalizers
+    replay: Replay | None = None  # which checkpoints write piece by piece
 
-    def __init__(self, collector: Collector, seed: int, scale_period: int) -> None:
-        self.collector, self.history = collector, collector.history
+    def __init__(
+        self, agent: "Agent", source: Source, backend: Backend, steps: int, seed: int
+    ) -> None:
+        self.agent, self.source, self.backend = agent, source, backend
+        self.num_envs, self.updates = len(source.transition.reward), 0
         self.rng = np.random.default_rng(seeding.derive(seed, "batches"))
-        self.scales = Scales(collector.agent, collector.envs, scale_period)
-        self.updates = 0
+        self.schedules = [
+            m for m in agent.modules() if isinstance(m, Knob) and m.schedule != "constant"
+        ]
+        self.follows_budget = any(knob.steps is None for knob in self.schedules)
+        self.update_steps: dict[int, UpdateStep] = {}  # by how many batches pass between calls
+
+    @staticmethod
+    def batch_shape(agent: Any, num_envs: int) -> tuple[int, int]:
+        """A batch's samples, and the length of its sequences. Refuses sizes that cannot fit."""
+        raise NotImplementedError
+
+    def add(self) -> None:
+        """Store the source's latest transition."""
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """End the episodes under way as a time limit would: the source is about to start afresh."""
+        raise NotImplementedError
 
     def learn(self, stop: StopRequest) -> None:
         """Run the updates that are due. If asked to stop, leave the rest for the next call."""
         raise NotImplementedError
 
+    def bind_updates(self, read_batch: Callable[..., Any], *inputs: np.ndarray) -> None:
+        """Make steps of the agent's updates. Those that are equally frequent share one call."""
+
+        def update(functions: list[Callable[[Any], Tensors]], *tensors: Tensor) -> Tensors:
+            batch = read_batch(*tensors)
+            self.agent.train()
+            try:
+                with torch.enable_grad():
+                    return {k: v for function in functions for k, v in function(batch).items()}
+            finally:
+                self.agent.eval()
+
+        updates = self.agent.updates()
+        for every in dict.fromkeys(every for _, every in updates):
+            functions = [function for function, own in updates if own == every]
+            self.update_steps[every] = UpdateStep(self.backend, partial(update, functions), *inputs)
+
+    def update(self) -> list[UpdateStep]:
+        """Learn from the batch that was drawn last, and return the steps that did."""
+        self.updates += 1
+        due = [step for every, step in self.update_steps.items() if self.updates % every == 0]
+        for step in due:
+            step(self.source.steps)
+        return due
+
+    def advance(self, step: int) -> None:
+        for knob in self.schedules:
+            knob.advance(step, self.budget)
+
+    def tensors(self, arrays: Arrays, rows: np.ndarray | slice = slice(None)) -> Tensors:
+        """Some rows of `arrays` on the agent's device, for calling it outside a step."""
+        return {name: gpu.send(array[rows], self.backend.device) for name, array in arrays.items()}
+
     def recent_inputs(self) -> tuple[Tensors, Tensors]:
         """Observations and states to take the head's diagnostics over."""
-        return self.collector.inputs()
+        step = self.source.transition
+        return self.tensors(step.next_obs), self.tensors(step.next_state)
 
     def take_metrics(self) -> dict[str, float]:
-        """The means since this was last called, and where the schedules stand."""
-        means = {k: float(v) for step in self.update_steps for k, v in step.take_means().items()}
-        return means | {f"train/{k}": v for k, v in self.collector.agent.schedules().items()}
+        """The means since this was last called."""
+        steps = self.update_steps.values()
+        return {name: float(mean) for step in steps for name, mean in step.take_means().items()}
 
-    def write_replay(self, folder: Path) -> list[Segment]:
-        """Write the experience that is not on disk yet, and return all that a checkpoint needs."""
-        return []
-
-    def state_dict(self, with_replay: bool) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {
             "updates": self.updates,
             "rng": self.rng.bit_generator.state,
-            "scales": self.scales.arrays,
-            "metrics": [(step.sums, step.count) for step in self.update_steps],
+            "scales": self.normalizers.arrays,
+            "metrics": [(step.sums, step.count) for step in self.update_steps.values()],
         }
 
-    def load(self, state: dict[str, Any], checkpoint: Checkpoint, with_replay: bool) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]
-        fill(self.scales.arrays, state["scales"])
+        fill(self.normalizers.arrays, state["scales"])
         if len(state["metrics"]) == len(self.update_steps):  # a new policy_delay may regroup them
-            for step, (sums, count) in zip(self.update_steps, state["metrics"], strict=True):
-                step.sums[:], step.count = sums, count
+            for step, saved in zip(self.update_steps.values(), state["metrics"], strict=True):
+                step.sums[:], step.count = saved
+
+
+def require_batch_memory(agent: "Agent", rows: int, key: str) -> None:
+    spaces = agent.blueprint.spaces
+    inputs = spaces.frame_stack * sum(part.size for part in spaces.observation_parts)
+    size = 4 * rows * (inputs + agent.cost().floats)
+    require_memory(size, f"An update on {rows:,} samples", f"Lower {key}, or the networks' sizes.")

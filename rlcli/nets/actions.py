@@ -12,7 +12,6 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
-from rlcli.nets.composite import Composite
 from rlcli.spaces import Part, Spaces
 
 _WIDEST_RANGE = 1e9  # bounds further apart than this stand for "none"
@@ -26,7 +25,7 @@ def bounded(space: Box) -> np.ndarray:
     )
 
 
-class ActionCoder(Composite):
+class ActionCoder(nn.Module):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.names = [part.name for part in spaces.action_parts]

@@ -1,24 +1,25 @@
 """The built-in encoder, which fits itself to any observation."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.nets.cnn import ImpalaCNN, NatureCNN
-from rlcli.nets.composite import Composite
 from rlcli.nets.layers import MLP, Layers
-from rlcli.nets.recurrent import GRU, LSTM, Recurrent
-from rlcli.settings import Count
+from rlcli.nets.recurrent import GRU, LSTM, RECURRENT
+from rlcli.settings import Count, Needs
 
 Shape = tuple[int, ...]
 Inputs = Tensor | dict[str, Tensor]  # a tensor, or one for each part of a Dict or Tuple
 
+_IMAGES = Needs("image observations", lambda agent: agent.observe.images)
 
-class Encoder(Composite):
-    """Images through a CNN each, all parts joined, then an optional preprocessor and memory."""
+
+class Encoder(nn.Module):
+    """Images through a CNN each, all parts joined, then an optional preprocessor and RNN."""
 
     def __init__(
         self,
@@ -26,11 +27,11 @@ class Encoder(Composite):
         images: Collection[int] = (),
         layers: Layers = Layers(),
         *,
-        cnn: Literal["nature", "impala"] = "nature",
-        cnn_features: Count = 512,
+        cnn: Annotated[Literal["nature", "impala"], _IMAGES] = "nature",
+        cnn_features: Annotated[Count, _IMAGES] = 512,
         preprocessor: Any = None,
         memory: Literal["gru", "lstm"] | None = None,
-        memory_size: Count = 64,
+        memory_size: Annotated[Count, RECURRENT] = 64,
     ) -> None:
         """`images` holds the positions of the parts that are images."""
         super().__init__()
@@ -56,29 +57,14 @@ class Encoder(Composite):
     def forward(
         self, inputs: Inputs, state: Tensor | None = None, first: Tensor | None = None
     ) -> Any:
-        """Return the features; with memory, the features and the next state."""
-        embedded = self._embed(inputs)
-        if not self.state_size:
-            return embedded
-        remembered, state = self.memory(embedded, state, first)
-        return embedded + remembered, state  # the present need not pass through the gates
-
-    @staticmethod
-    def side_by_side(
-        encoders: Sequence["Encoder"], inputs: Inputs, states: Sequence[Tensor], first: Tensor
-    ) -> list[Tensor]:
-        """The features of each of several encoders whose memories are alike."""
-        embedded = [encoder._embed(inputs) for encoder in encoders]
-        memories = [encoder.memory for encoder in encoders]
-        remembered = Recurrent.side_by_side(memories, embedded, states, first)
-        return [now + past for now, past in zip(embedded, remembered, strict=True)]
-
-    def _embed(self, inputs: Inputs) -> Tensor:
+        """Return the features; with an RNN, the features and the next recurrent state."""
         tensors = inputs.values() if isinstance(inputs, dict) else [inputs]
         encoded = [part(tensor) for part, tensor in zip(self.parts, tensors, strict=True)]
-        features: Tensor = torch.cat(encoded, -1) if len(encoded) > 1 else encoded[0]
+        features = torch.cat(encoded, -1) if len(encoded) > 1 else encoded[0]
         if self.preprocessor is not None:
             features = self.preprocessor(features)
-        if self.state_size:
-            features = self.embedding(features)
-        return features
+        if not self.state_size:
+            return features
+        embedded = self.embedding(features)
+        outputs, state = self.memory(embedded, state, first)
+        return embedded + outputs, state  # a skip connection: the present need not pass the gates

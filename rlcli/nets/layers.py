@@ -1,25 +1,45 @@
-"""Dense layers, alone or as an ensemble that runs in one batched product."""
+"""Dense layers, alone or as an ensemble that runs in one batched matmul."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
+from rlcli.settings import Fixed, Initializes, Needs, Positive
 from rlcli.settings.recipe import locate
 
 Layer = TypeVar("Layer", bound=nn.Module)
+Gain = Annotated[
+    Fixed[Positive],
+    Initializes(),
+    Needs("algo.init=orthogonal", lambda agent: agent.layers.init == "orthogonal"),
+]
 
 
-def layer_class(name: str, key: str) -> type[nn.Module]:
-    """A torch.nn class by its short name ("relu"), or any module class by its import path."""
+def layer_class(name: str, key: str, is_dense: bool = False) -> type[nn.Module]:
+    """An activation or dense class: torch.nn's by its short name, or any by its import path."""
     found = locate(name, key, within={k: v for k, v in vars(nn).items() if k[0].isupper()})
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise UsageError(f"{key}={name} is not a torch.nn.Module class.")
+    if found.__module__.startswith("torch.") and not _gives_width(found, is_dense):
+        role = "take the numbers of inputs and outputs" if is_dense else "keep its input's shape"
+        raise UsageError(
+            f"{key}={name} cannot be used: it must {role}, and need no other argument."
+        )
     return found
+
+
+def _gives_width(kind: type[nn.Module], is_dense: bool) -> bool:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            output = (kind(4, 6) if is_dense else kind())(torch.zeros(2, 4))
+        return bool(output.shape == (2, 6 if is_dense else 4))
+    except Exception:  # each layer objects in its own way
+        return False
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,13 @@ class Layers:
             return layers[0]
         return BatchedLinear(layers) if self.dense is nn.Linear else Stacked(layers)
 
+    def nonlinearity(self) -> nn.Module:
+        """The members of an ensemble share an activation, unless it has weights."""
+        first = self.activation()
+        if self.copies is None or not first.state_dict():
+            return first
+        return Stacked([first, *(self.activation() for _ in range(self.copies - 1))])
+
 
 class MLP(nn.Sequential):
     """Dense layers of the given widths, each followed by the activation."""
@@ -60,13 +87,16 @@ class MLP(nn.Sequential):
             self.append(layers.linear(in_features, width))
             if layers.layer_norm:  # with no scale of its own, one norm serves a whole ensemble
                 self.append(nn.LayerNorm(width, elementwise_affine=False))
-            self.append(layers.activation())
+            self.append(layers.nonlinearity())
             in_features = width
         self.out_features = in_features
 
 
 class BatchedLinear(nn.Module):
-    """Several `nn.Linear` layers as one: [(copies,) batch, in] to [copies, batch, out]."""
+    """Several `nn.Linear` layers as one: [(copies,) batch, in] to [copies, batch, out].
+
+    An input with fewer copies than there are layers goes through the first of them.
+    """
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -74,15 +104,18 @@ class BatchedLinear(nn.Module):
         self.bias = nn.Parameter(torch.stack([x.get_parameter("bias")[None] for x in layers]))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+        weight, bias = self.weight, self.bias
+        if x.dim() == 3 and len(x) < len(weight):
+            return torch.baddbmm(bias[: len(x)], x, weight[: len(x)])
+        return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
 
     def extra_repr(self) -> str:
         return "copies={}, in_features={}, out_features={}".format(*self.weight.shape)
 
 
 class Stacked(nn.ModuleList):
-    """What `BatchedLinear` does, for any dense class, one copy at a time."""
+    """What `BatchedLinear` does, for layers of any class, one copy at a time."""
 
     def forward(self, x: Tensor) -> Tensor:
-        inputs = x.expand(len(self), -1, -1)
-        return torch.stack([layer(own) for layer, own in zip(self, inputs, strict=True)])
+        inputs = x if x.dim() == 3 else x.expand(len(self), -1, -1)
+        return torch.stack([layer(own) for layer, own in zip(self, inputs, strict=False)])

@@ -1,4 +1,4 @@
-"""A running mean and spread, for normalising observations and rewards."""
+"""A running mean and standard deviation, for normalising observations and rewards."""
 
 import torch
 from torch import Tensor, nn

@@ -5,7 +5,6 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from rlcli.nets.composite import Composite
 from rlcli.nets.encoder import Inputs
 from rlcli.nets.moments import Moments
 from rlcli.spaces import MASK, Part, Spaces
@@ -17,7 +16,7 @@ def mask_of(obs: Observations) -> Tensor | None:
     return obs[MASK][:, -1] if MASK in obs else None
 
 
-class ObservationCoder(Composite):
+class ObservationCoder(nn.Module):
     def __init__(self, spaces: Spaces, normalize: bool) -> None:
         super().__init__()
         self.spaces = spaces
@@ -51,7 +50,7 @@ class ObservationCoder(Composite):
         return {name: x.moments for name, x in parts if isinstance(x, _Numbers) and x.moments}
 
 
-class _Numbers(Composite):
+class _Numbers(nn.Module):
     """Gives [batch, *shape], with an axis of frames after the batch if they are stacked."""
 
     def __init__(self, part: Part, normalize: bool) -> None:

@@ -1,20 +1,18 @@
 """An encoder and the dense layers that follow it: everything below a head."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
-from rlcli.nets.composite import Composite
-from rlcli.nets.encoder import Encoder, Inputs
+from rlcli.nets.encoder import Inputs
 from rlcli.nets.layers import MLP, Layers
 
 State = dict[str, Tensor]  # what an agent carries from step to step; all zero as an episode begins
 
 
-class Trunk(Composite):
+class Trunk(nn.Module):
     """Any module can be the encoder. A recurrent one has a `state_size` and is called like GRU."""
 
     def __init__(
@@ -39,24 +37,6 @@ class Trunk(Composite):
     ) -> tuple[Tensor, State]:
         features, state = self.encode(inputs, state, first)
         return self.dense(features), state
-
-    def pairs_with(self, other: "Trunk") -> bool:
-        """Whether both have the built-in encoder, with memories of one kind and size."""
-        ours, theirs = self.encoder, other.encoder
-        return (
-            type(ours) is type(theirs) is Encoder
-            and self.state_size == other.state_size > 0
-            and type(ours.memory) is type(theirs.memory)
-        )
-
-    def beside(
-        self, other: "Trunk", inputs: Inputs, state: State, first: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The features of this trunk and of one that it pairs with, over sequences."""
-        encoders = cast(list[Encoder], [self.encoder, other.encoder])
-        states = [state[self.name], state[other.name]]
-        ours, theirs = Encoder.side_by_side(encoders, inputs, states, first)
-        return self.dense(ours), other.dense(theirs)
 
     def encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
         if not self.state_size:

@@ -9,35 +9,27 @@ from typing import Any
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlcli import algos
-from rlcli.algos import ActorCritic, Agent, Blueprint, OffPolicy
+from rlcli.algos import BUILT_IN, Agent, Blueprint
 from rlcli.errors import UsageError
-from rlcli.heads import Head, Squashed
+from rlcli.heads import Head, PolicyHead, Squashed
 from rlcli.machine import require_memory
 from rlcli.nets.actions import bounded
-from rlcli.settings import TARGET
+from rlcli.settings import TARGET, Needs
 from rlcli.settings.checking import parse
+from rlcli.settings.declarations import M, declared
 from rlcli.settings.recipe import Recipe, locate
 from rlcli.settings.schema import Config
 from rlcli.spaces import Spaces
 
-_BUILT_IN = {
-    "ppo": algos.PPO,
-    "a2c": algos.A2C,
-    "sac": algos.SAC,
-    "td3": algos.TD3,
-    "ddpg": algos.TD3,
-    "iqn": algos.IQN,
-}
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient twice, two optimiser moments and a target
 
 
 def algorithm(config: Config) -> tuple[type[Agent], Any]:
     """The algorithm's class and its checked settings."""
     kind = locate(config.algo.get(TARGET), f"algo.{TARGET}")
-    if not (isinstance(kind, type) and issubclass(kind, ActorCritic | OffPolicy)):
+    if not (isinstance(kind, type) and issubclass(kind, Agent) and hasattr(kind, "Learner")):
         raise UsageError(
-            f"algo.{TARGET} must name a subclass of rlcli.algos.ActorCritic or OffPolicy."
+            f"algo.{TARGET} must name a subclass of rlcli.algos.OnPolicy or OffPolicy."
         )
     values = {key: value for key, value in config.algo.items() if key not in (TARGET, "name")}
     return kind, parse(kind.Settings, values, "algo.")
@@ -65,7 +57,7 @@ def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
     name, needed = config.algo["name"], _action_kind(spaces)
     fitting = _heads_for(kind, needed)
     if not fitting:
-        able = [other for other, built_in in _BUILT_IN.items() if _heads_for(built_in, needed)]
+        able = [other for other, built_in in BUILT_IN.items() if _heads_for(built_in, needed)]
         raise UsageError(
             f"algo={name} cannot serve the {needed} actions of {config.env.id}, {spaces.action}. "
             f"These can: {', '.join(able)}."
@@ -77,7 +69,7 @@ def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
         )
         settings[TARGET] = f"{package}.{fitting[0].__name__}"
     recipe = Recipe(settings, "head")
-    if not (isinstance(recipe.factory, type) and kind.takes_head(recipe.factory, needed)):
+    if not (isinstance(recipe.factory, type) and _takes_head(kind, recipe.factory, needed)):
         names = ", ".join(head.__name__.lower() for head in fitting)
         raise UsageError(
             f"head={getattr(recipe.factory, '__name__', '').lower()} cannot serve algo={name} on "
@@ -94,6 +86,16 @@ def _action_kind(spaces: Spaces) -> str:
 
 def _heads_for(kind: type[Agent], actions: str) -> list[type[Head]]:
     return [head for head in kind.heads if head.serves == actions]
+
+
+def _takes_head(kind: type[Agent], head: type, actions: str) -> bool:
+    """Whether `head` can serve these actions: one of the algorithm's, or a new kind of policy."""
+    if not issubclass(head, Head) or head.serves != actions:
+        return False
+    ours = (b for b in head.__mro__ if issubclass(b, Head) and b.__module__.startswith("rlcli."))
+    is_new_kind = all(base.serves is None for base in ours)
+    is_policy = all(issubclass(each, PolicyHead) for each in (head, *kind.heads))
+    return issubclass(head, kind.heads) or (is_new_kind and is_policy)
 
 
 def _require_bounds(spaces: Spaces, who: str) -> None:
@@ -141,9 +143,17 @@ def _within_memory() -> Iterator[None]:
             raise
 
 
-def reject_idle(agent: Agent, keys: Iterable[str]) -> None:
+def declarations(marker: type[M], config: Config) -> dict[str, M]:
+    """The markers of one kind on all of a config's settings, by dotted key."""
+    found = declared(marker, Config) | declared(marker, algorithm(config)[0].Settings, "algo.")
+    for group, spec in ("head", config.head), ("encoder", config.encoder):
+        found |= declared(marker, Recipe(spec, group).factory, f"{group}.")
+    return found
+
+
+def reject_idle(config: Config, agent: Agent, typed: Iterable[str]) -> None:
     """A setting that the user typed must have an effect."""
-    idle = agent.idle_settings()
-    for key in keys:
-        if key in idle:
-            raise UsageError(f"{key} would have no effect here: it needs {idle[key]}.")
+    needs = declarations(Needs, config)
+    for key in typed:
+        if key in needs and not needs[key].holds(agent):
+            raise UsageError(f"{key} would have no effect here: it needs {needs[key].condition}.")

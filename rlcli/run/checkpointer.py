@@ -1,33 +1,38 @@
 """What goes into a checkpoint, and how it comes back."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from rlcli.algos.agent import Tensors
+from rlcli.buffers.replay import Replay
 from rlcli.console import say
 from rlcli.engine import rng
-from rlcli.engine.rng import fork_rng
+from rlcli.engine.weights import split_state
 from rlcli.errors import UsageError
-from rlcli.loop.collector import Collector, diverged
-from rlcli.loop.learner import Learner
+from rlcli.loop.logger import Callback
+from rlcli.loop.stop import diverged
+from rlcli.run import migration
+from rlcli.run.setup import Setup
 from rlcli.settings.checking import parse
-from rlcli.settings.schema import CheckpointSettings, EvalSettings
+from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 from rlcli.store import tree
-from rlcli.store.checkpoint import Checkpoint, DamagedError
+from rlcli.store.checkpoint import Checkpoint, DamagedError, Segment
 from rlcli.store.manager import BEST, CheckpointManager
 
+_SEGMENT_BYTES = 1 << 26  # bounds the memory that saving and loading take
 
-class Saver:
-    def __init__(
-        self, learner: Learner, config: dict[str, Any], manager: CheckpointManager
-    ) -> None:
-        self._learner, self._config, self._manager = learner, config, manager
-        self._collector, self._agent = learner.collector, learner.collector.agent
-        self._could_store_envs = True
+
+class Checkpointer:
+    def __init__(self, setup: Setup, run_path: Path) -> None:
+        self._setup, self._manager = setup, CheckpointManager(run_path)
+        self._agent, self._source, self._learner = setup.plan.agent, setup.source, setup.learner
+        self._segments: list[Segment] = []  # of the replay buffer, on disk
+        self._unstorable: set[str] = set()
         # A user's module may hold infinities on purpose, as attention masks do.
         self._meant = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
         self._best_return = self._return_to_beat()
@@ -39,117 +44,147 @@ class Saver:
             except DamagedError as error:
                 say(f"{error} The next evaluation will replace it.")
             else:
-                if _yardstick(best["config"]) == _yardstick(self._config):
+                if _scoring(best) == _scoring(self._policy()):
                     return float(best["eval_return"])
         return -math.inf
 
     def require_finite(self) -> None:
         """Weights can be finite and yet so large that what they compute is not."""
+        agent, step = self._agent, self._source.transition
         for name in self._not_finite():
             if name not in self._meant:
-                raise diverged(self._collector.steps, name)
-        inputs = self._collector.inputs()
-        with fork_rng(self._agent.device), torch.no_grad(), self._agent.inferring():
-            outputs = {"an action": self._agent.act(*inputs, True)[0]}
+                raise diverged(self._source.steps, name)
+        inputs = self._learner.tensors(step.next_obs), self._learner.tensors(step.next_state)
+        with rng.fork_rng(agent.device), torch.no_grad(), agent.inferring():
+            outputs = {"an action": agent.act(*inputs, True)[0]}
             try:
-                outputs["a value"] = self._agent.value(*inputs)
+                outputs["a value"] = agent.value(*inputs)
             except UsageError:  # it has no critic, so its head's outputs are the values
-                outputs |= self._agent.diagnostics(*inputs)
+                outputs |= agent.diagnostics(*inputs)
         for name, output in outputs.items():
             if not output.isfinite().all():
-                raise diverged(self._collector.steps, name)
+                raise diverged(self._source.steps, name)
 
     def _not_finite(self) -> list[str]:
         state = self._agent.state_dict().items()
         arrays = ((k, v.numpy(force=True)) for k, v in state if isinstance(v, torch.Tensor))
         return [name for name, array in arrays if not np.isfinite(array).all()]
 
-    def save(self, progress: dict[str, Any], settings: CheckpointSettings) -> None:
-        """`progress` is the trainer's own state."""
+    def save(self, progress: dict[str, Any]) -> None:
         self.require_finite()
-        with_replay = settings.replay
-        weights, helpers = self._agent.split_state()
-        training = {
-            "agent": helpers,
-            "learner": self._learner.state_dict(with_replay),
-            "collector": self._collector.state_dict(),
-            "envs": self._env_state(),
-            "generators": rng.get_state(self._collector.device),
-            "progress": progress,
-        }
-        segments = self._learner.write_replay(self._manager.replay_folder) if with_replay else []
-        parts = {"policy": self._policy(weights, None), "training": training}
-        self._manager.add(str(self._collector.steps), parts, segments)
+        settings, replay = self._setup.plan.config.checkpoint, self._learner.replay
+        callbacks = _by_name(self._setup.plan.callbacks).items()
+        with rng.fork_rng(self._agent.device):
+            training = {
+                "generators": rng.get_state(self._agent.device),
+                "agent": split_state(self._agent)[1],
+                "learner": self._learner.state_dict()
+                | ({} if settings.replay else {"replay": None}),
+                "collector": self._source.state_dict(),
+                "envs": self._state_of(self._source.envs, "The env", "start fresh episodes"),
+                "callbacks": {k: self._state_of(c, k, "build it anew") for k, c in callbacks},
+                "progress": progress,
+            }
+        segments = self._write_replay(replay) if replay and settings.replay else []
+        parts = {"policy": self._policy(), "training": training}
+        self._manager.add(str(self._source.steps), parts, segments)
         self._manager.prune(settings.keep)
 
     def save_if_best(self, eval_return: float) -> None:
         if eval_return > self._best_return:
-            weights, _ = self._agent.split_state()
-            self._manager.add(BEST, {"policy": self._policy(weights, eval_return)})
+            self._manager.add(BEST, {"policy": self._policy() | {"eval_return": eval_return}})
             self._best_return = eval_return
 
-    def _policy(self, weights: Tensors, eval_return: float | None) -> dict[str, Any]:
+    def _policy(self) -> dict[str, Any]:
         return {
-            "step": self._collector.steps,
-            "eval_return": eval_return,
-            "config": self._config,
+            "step": self._source.steps,
+            "eval_return": None,
+            "config": self._setup.settled,
             "spaces": self._agent.blueprint.spaces.to_data(),
-            "weights": weights,
+            "weights": split_state(self._agent)[0],
         }
 
-    def _env_state(self) -> dict[str, Any] | None:
+    def _state_of(self, owner: Any, name: str, otherwise: str) -> Any:
+        """The `state_dict` of the user's code, whose failure is no reason to lose a checkpoint."""
         try:
-            state = self._collector.envs.state_dict()
+            state = owner.state_dict() if hasattr(owner, "state_dict") else None
             tree.dumps(state)
-        except Exception as error:  # the user's code, and no reason to lose the whole checkpoint
-            if self._could_store_envs:
-                say(
-                    f"The env's state cannot be stored ({type(error).__name__}: {error}), "
-                    "so a resume will start fresh episodes."
-                )
-            self._could_store_envs = False
+        except Exception as error:
+            if name not in self._unstorable:
+                reason = f"{type(error).__name__}: {error}"
+                say(f"{name}'s state cannot be stored ({reason}), so a resume will {otherwise}.")
+            self._unstorable.add(name)
             return None
         return state
 
+    def _write_replay(self, replay: Replay) -> list[Segment]:
+        """Write the transitions that are not on disk yet, and return all that are still held."""
+        kept = [segment for segment in self._segments if segment.stop > replay.held]
+        rows, folder = replay.rows_in(_SEGMENT_BYTES), self._manager.replay_folder
+        for start in range(kept[-1].stop if kept else replay.held, replay.present, rows):
+            stop = min(start + rows, replay.present)
+            kept.append(Segment.write(folder, start, stop, replay.read(start, stop)))
+        self._segments = kept
+        return kept
 
-def _yardstick(config: dict[str, Any]) -> list[Any]:
-    """The settings that scores must share to be compared."""
-    settings = parse(EvalSettings, config["eval"], "eval.")
+    def restore(self, checkpoint: Checkpoint, with_replay: bool) -> dict[str, Any]:
+        """Bring training back to `checkpoint`, and return the `progress` that it was saved with."""
+        agent, source, learner, plan = self._agent, self._source, self._learner, self._setup.plan
+        _require_same_spaces(agent.blueprint.spaces, checkpoint, name := plan.config.env.id)
+        try:
+            training = migration.training(checkpoint, agent)
+            agent.load_state_dict(migration.weights(checkpoint, agent) | training["agent"])
+        except RuntimeError as error:
+            raise UsageError(
+                f"{checkpoint.path} does not fit the networks as their code now builds them. "
+                + " ".join(str(error).split()[:60])
+            ) from None
+        source.load_state_dict(training["collector"])
+        if learner.replay and with_replay:
+            for segment, arrays in checkpoint.replay():
+                learner.replay.write(segment.start, arrays)
+            self._segments = checkpoint.segments
+        learner.load_state_dict(training["learner"] | ({} if with_replay else {"replay": None}))
+        _restore_callbacks(plan.callbacks, training["callbacks"])
+        if training["envs"] is None or not source.envs.load_state_dict(training["envs"]):
+            say(f"{name} cannot be restored, so the run continues from fresh episodes.")
+            learner.interrupt()
+            source.reset(plan.config.seed)
+        rng.set_state(agent.device, training["generators"])
+        return dict(training["progress"])
+
+
+def _scoring(policy: dict[str, Any]) -> list[Any]:
+    """What two checkpoints must share for their scores to be compared."""
+    settings = parse(EvalSettings, policy["config"]["eval"], "eval.")
     return [settings.env, settings.deterministic, settings.max_steps]
 
 
-def restore(
-    learner: Learner, checkpoint: Checkpoint, seed: int, with_replay: bool
-) -> dict[str, Any]:
-    """Bring training back to `checkpoint`, and return the trainer's own state."""
-    training, collector = checkpoint.training, learner.collector
-    _require_same_spaces(collector, checkpoint)
-    try:
-        collector.agent.load_state_dict(checkpoint.policy["weights"] | training["agent"])
-    except RuntimeError as error:
-        raise UsageError(
-            f"{checkpoint.path} does not fit the networks as their code now builds them. "
-            + " ".join(str(error).split()[:60])
-        ) from None
-    collector.load_state_dict(training["collector"])
-    learner.load(training["learner"], checkpoint, with_replay)
-    if training["envs"] is None or not collector.envs.load_state_dict(training["envs"]):
-        name = collector.settings.id
-        say(f"{name} cannot be restored, so the run continues from fresh episodes.")
-        learner.on_begin()
-        collector.begin(seed)
-    rng.set_state(collector.device, training["generators"])
-    return dict(training["progress"])
+def _by_name(callbacks: Sequence[Callback]) -> dict[str, Any]:
+    """Callbacks of one name are numbered in their order."""
+    names = [getattr(c, "__qualname__", type(c).__qualname__) for c in callbacks]
+    repeats = (names[:index].count(name) for index, name in enumerate(names))
+    keys = [f"{name} {n + 1}" if n else name for name, n in zip(names, repeats, strict=True)]
+    return dict(zip(keys, callbacks, strict=True))
 
 
-def _require_same_spaces(collector: Collector, checkpoint: Checkpoint) -> None:
+def _restore_callbacks(callbacks: Sequence[Callback], states: dict[str, Any]) -> None:
+    present = _by_name(callbacks)
+    for name, state in states.items():
+        if name not in present:
+            say(f"The run goes on without its callback {name}, which was not passed again.")
+        elif state is not None:
+            present[name].load_state_dict(state)
+
+
+def _require_same_spaces(now: Spaces, checkpoint: Checkpoint, env_name: str) -> None:
     """Even other bounds would change what the weights and the stored actions mean."""
-    then, now = Spaces.from_data(checkpoint.policy["spaces"]), collector.agent.blueprint.spaces
+    then = Spaces.from_data(checkpoint.policy["spaces"])
     if tree.dumps(then.to_data()) != tree.dumps(now.to_data()):
         was, has = (
             f"{s.observation} and {'masked ' * s.masked}actions {s.action}" for s in (then, now)
         )
         raise UsageError(
-            f"{collector.settings.id} has changed since {checkpoint.path} was saved. "
+            f"{env_name} has changed since {checkpoint.path} was saved. "
             f"It had observations {was}; now it has {has}."
         )

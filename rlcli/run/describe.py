@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos import Agent
-from rlcli.algos.agent import weight_count
-from rlcli.engine.internals import tree_leaves
 from rlcli.engine.knob import Knob
+from rlcli.engine.weights import networks
 from rlcli.errors import UsageError
 from rlcli.formatting import lined_up
+from rlcli.nets.cost import weight_count
 from rlcli.nets.recurrent import Recurrent
 
 
@@ -24,7 +24,7 @@ def describe(agent: Agent) -> str:
             f"{part.name}: {part.space}" + ("" if layout == "flat" else f", an image, {layout}")
         )
     lines += [f"{part.name}: {part.space}" for part in spaces.action_parts]
-    for name, network in agent.networks().items():
+    for name, network in networks(agent).items():
         rows = [("layer", "kind", "output", "weights", "parameters")]
         for path, layer in network.named_modules():
             own = list(layer.parameters(recurse=False))
@@ -54,8 +54,9 @@ def _output_shapes(agent: Agent) -> dict[nn.Module, str]:
     }
 
     def note(layer: nn.Module, inputs: Any, output: Any) -> None:
-        if tensors := [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]:
-            shapes[layer] = str(list(tensors[0].shape))
+        first = output[0] if isinstance(output, tuple) else output
+        if isinstance(first, Tensor):
+            shapes[layer] = str(list(first.shape))
 
     spaces = agent.blueprint.spaces
     obs = {

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlcli.algos import Agent
+from rlcli.engine.weights import load_weights
 from rlcli.policy import Policy
+from rlcli.run import migration
 from rlcli.run.auto import choose_device
 from rlcli.run.build import build_agent
 from rlcli.settings import dotted
@@ -35,5 +37,5 @@ def load_agent(checkpoint: Checkpoint, trust: bool, changes: Mapping[str, Any] =
     trusting.require(stored["config"], checkpoint.path, trust, networks_only=True)
     config = parse(Config, dotted.updated(stored["config"], changes))
     agent = build_agent(config, Spaces.from_data(stored["spaces"]))
-    agent.load_policy(stored["weights"])
+    load_weights(agent, migration.weights(checkpoint, agent))
     return agent

@@ -1,6 +1,7 @@
 """Continuing a run in its own folder."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,27 +9,25 @@ from rlcli.config.stored import overridden, with_ids
 from rlcli.console import say
 from rlcli.envs.maker import FACTORY_PREFIX, EnvFactory
 from rlcli.errors import UsageError
-from rlcli.loop.trainer import Callback, Progress
-from rlcli.run.build import algorithm, completed
-from rlcli.run.checkpointer import restore
+from rlcli.loop.events import Progress
+from rlcli.loop.logger import Callback
+from rlcli.paths import user_path
+from rlcli.run.build import completed, declarations
+from rlcli.run.checkpointer import Checkpointer
+from rlcli.run.init_from import start_from_weights
 from rlcli.run.result import Run
 from rlcli.run.setup import Setup, make_plan, set_up
-from rlcli.run.train import reporting_failure, run_to_end, start_from_weights, store_config
-from rlcli.settings import TARGET, dotted
+from rlcli.run.train import reporting_failure, run_to_end, store_config
+from rlcli.settings import TARGET, OnResume, dotted
 from rlcli.settings.checking import convert, parse
 from rlcli.settings.schema import Config
 from rlcli.store import trust
 from rlcli.store.checkpoint import Checkpoint, DamagedError
+from rlcli.store.fingerprint import edited
 from rlcli.store.folder import RESULT, RunFolder, writing
-from rlcli.store.manager import CheckpointManager, is_checkpoint
+from rlcli.store.manager import CheckpointManager, find_checkpoint, is_checkpoint
 
-# What may change besides the algorithm's own settings, as whole keys or as groups.
-_FREE = (
-    *("steps", "device", "threads", "compile", "max_time", "target_return", "callbacks"),
-    *("eval", "checkpoint", "log", "env.info_keys", "env.restore"),
-    *("head.loss_weight", "head.noise"),
-)
-_WAYS_ON = {
+_HOW_TO_CONTINUE = {
     "steps": "Pass a larger steps= to train it further.",
     "target_return": "Pass a higher target_return=, or null, to train it further.",
 }
@@ -50,12 +49,13 @@ def resume(
     overrides = with_ids(dotted.flatten(overrides))
     trusted = convert(overrides.pop("trust", False), bool, "trust")
     wants_replay = convert(overrides.get("checkpoint.replay", True), bool, "checkpoint.replay")
-    folder = RunFolder(_run_folder(path))
+    folder = RunFolder(_run_folder(path, trusted))
     folder.read_config()  # or else the lock would be left in a folder that is no run
     with folder.locked():
-        manager = CheckpointManager(folder.path.absolute())  # an env may change the working folder
+        run_path = folder.path.absolute()  # an env may change the working folder
+        manager = CheckpointManager(run_path)
         with writing(folder.path):
-            manager.recover()
+            manager.recover(trusted)
         start = _find_start(manager, wants_replay)
         stored = _opened(folder.read_config(), folder, trusted)
         settings = changed(stored, overrides)
@@ -65,40 +65,60 @@ def resume(
             _require_free(saved, settings)  # config.yaml may have been edited
             _require_ahead(settings["steps"], saved["steps"], start.checkpoint.policy["step"])
         changes, result = dotted.changes(saved, settings), folder.read_result()
-        way_on = _WAYS_ON.get(result.get("ended_by", "")) if result else None
-        if result and way_on and not changes and not start.damaged:
-            say(f"{folder.path} has finished. {way_on}")
-            return Run(folder.path, stored, result, factory)
+        hint = _HOW_TO_CONTINUE.get(result.get("ended_by", "")) if result else None
+        if result and hint and not changes and not start.damaged:
+            say(f"{folder.path} has finished. {hint}")
+            return Run(folder.path, stored, result, factory, callbacks)
         if result and not start.checkpoint:
             raise UsageError(
                 f"{folder.path} has finished, and has no checkpoint left to go on from. To train "
                 f"it again in a new folder: rlcli train config_from={folder.path}"
             )
 
+        if (
+            not start.checkpoint
+            and settings["init_from"]
+            and not (trusted or trust.is_own(stored, folder.path))
+        ):
+            raise UsageError(
+                f"{folder.path} was not made by you here, and would start from the weights in "
+                f"{settings['init_from']}. If you trust it, pass trust=true."
+            )
+
         plan = make_plan(settings, overrides, factory, callbacks)
+        edits = edited(folder.read_starts()[-1].code, plan.code)
         with set_up(plan if start.checkpoint else start_from_weights(plan)) as setup:
-            progress = _go_to(start, setup)
-            _reopen(progress, changes, is_new_spell=bool(result) or "max_time" in overrides)
-            if "steps" in changes and start.checkpoint and plan.agent.follows_budget:
+            checkpointer = Checkpointer(setup, run_path)
+            progress = _go_to(start, setup, checkpointer)
+            _reopen(progress, changes, restarts_clock=bool(result) or "max_time" in overrides)
+            if "steps" in changes and start.checkpoint and setup.learner.follows_budget:
                 budget = setup.learner.budget
                 say(f"Schedules now run over {budget:,} steps, as if that had always been so.")
             with writing(folder.path):
-                folder.note_resume(setup.learner.collector.steps, dotted.changes(stored, settings))
+                if edits:
+                    say(
+                        f"The code has changed since the run last trained ({', '.join(edits)}), so "
+                        "the next evaluation becomes the best. The earlier best is set aside."
+                    )
+                    manager.reset_best()
+                folder.record_resume(setup.source.steps, saved, settings, plan.code)
                 (folder.path / RESULT).unlink(missing_ok=True)
                 for broken in start.damaged:
                     manager.set_aside(broken)
                 store_config(folder, setup)
             with reporting_failure(folder):
-                result = run_to_end(setup, folder, progress)
-    return Run(folder.path, setup.settled, result, factory)
+                result = run_to_end(setup, folder, checkpointer, progress)
+    return Run(folder.path, setup.settled, result, factory, callbacks)
 
 
-def _run_folder(path: Path) -> Path:
-    path = path.expanduser()
+def _run_folder(path: Path, trusted: bool) -> Path:
+    path = user_path(path)
     if not is_checkpoint(path):
         return path
-    run_path = Checkpoint(path).run_path
-    if path.resolve() not in [c.path for c in CheckpointManager(run_path).newest_first()[:1]]:
+    run_path = find_checkpoint(path, trust=trusted).run_path
+    if path.resolve() not in [
+        c.path.resolve() for c in CheckpointManager(run_path).newest_first()[:1]
+    ]:
         raise UsageError(
             f"{path} is not its run's latest checkpoint, and resuming there would discard what "
             f"came after. Resume the run's folder, or start a new run with init_from={path}"
@@ -143,12 +163,12 @@ def changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, A
 
 
 def _require_free(before: dict[str, Any], after: dict[str, Any]) -> None:
-    fixed = (*algorithm(parse(Config, before))[0].Settings.fixed, "name", TARGET)
+    rules = declarations(OnResume, parse(Config, before))
+    rules |= dict.fromkeys(("algo.name", f"algo.{TARGET}"), OnResume(may_change=False))
     for key in dotted.changes(before, after):
-        group, _, rest = key.partition(".")
-        is_free = (
-            key in _FREE or group in _FREE or (group == "algo" and rest.split(".")[0] not in fixed)
-        )
+        groups = accumulate(key.split("."), "{}.{}".format)
+        innermost = [rules[group] for group in groups if group in rules][-1:]
+        is_free = all(rule.may_change for rule in innermost)
         if not is_free and not (key == "env.id" and before["env"]["id"].startswith(FACTORY_PREFIX)):
             raise _refusal(key)
 
@@ -166,21 +186,20 @@ def _require_ahead(steps: int, earlier_steps: int, step: int) -> None:
         raise UsageError(f"steps={steps} is behind the run, which is at step {step:,}.")
 
 
-def _go_to(start: _Start, setup: Setup) -> Progress:
-    seed = setup.plan.config.seed
+def _go_to(start: _Start, setup: Setup, checkpointer: Checkpointer) -> Progress:
     if start.checkpoint is None:
         say("The run has no checkpoint yet, so it starts from the beginning.")
-        setup.learner.collector.begin(seed)
+        setup.source.reset(setup.plan.config.seed)
         return Progress()
     say(f"Resuming from step {start.checkpoint.policy['step']:,}.")
-    return Progress(**restore(setup.learner, start.checkpoint, seed, start.with_replay))
+    return Progress(**checkpointer.restore(start.checkpoint, start.with_replay))
 
 
-def _reopen(progress: Progress, changes: Mapping[str, Any], is_new_spell: bool) -> None:
-    """Take back the run's end, unless its cause still holds. A new spell has all of max_time."""
-    if is_new_spell or "max_time" in changes:
+def _reopen(progress: Progress, changes: Mapping[str, Any], restarts_clock: bool) -> None:
+    """Undo the run's end, unless its cause still holds, and restart the max_time clock if asked."""
+    if restarts_clock or "max_time" in changes:
         progress.spent_seconds = 0.0
     if progress.ended_by == "target_return" and "target_return" not in changes:
-        say(f"The run has reached its target. {_WAYS_ON['target_return']}")
-    elif progress.ended_by not in ("max_time", "callback") or is_new_spell or changes:
+        say(f"The run has reached its target. {_HOW_TO_CONTINUE['target_return']}")
+    elif progress.ended_by not in ("max_time", "callback") or restarts_clock or changes:
         progress.ended_by = None

@@ -1,10 +1,9 @@
-"""Training a new run, and seeing any run through to its end."""
+"""Training a new run, and taking any run to its end."""
 
 import shlex
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager, suppress
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +15,24 @@ from rlcli.config.writing import written
 from rlcli.console import say
 from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvFactory
-from rlcli.errors import RunError, UsageError
+from rlcli.errors import RunError
 from rlcli.formatting import counted
-from rlcli.loop.trainer import Callback, Progress, Trainer
-from rlcli.run.checkpointer import Saver
+from rlcli.loop import trainer
+from rlcli.loop.events import Events, Progress
+from rlcli.loop.logger import Callback, Logger
+from rlcli.paths import user_path
+from rlcli.run.checkpointer import Checkpointer
+from rlcli.run.evaluation import Evaluator
+from rlcli.run.init_from import start_from_weights
 from rlcli.run.result import Run
-from rlcli.run.setup import Plan, Setup, make_plan, require_room_for_replay, set_up
-from rlcli.settings import dotted
+from rlcli.run.setup import Plan, Setup, make_plan, set_up
 from rlcli.settings.schema import Config
 from rlcli.spaces import Spaces
 from rlcli.store import trust
 from rlcli.store.files import write_json
 from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
-from rlcli.store.manager import CheckpointManager, find_checkpoint
-from rlcli.store.metrics import Metrics
-
-# These change what weights mean without changing their shapes.
-_UNSEEN_IN_WEIGHTS = ("algo.activation", "head._target_", "head.output_activation", "head.squash")
+from rlcli.store.manager import CheckpointManager
+from rlcli.store.writers import open_writers
 
 
 def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
@@ -49,16 +49,17 @@ def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callb
             folder.require_unused()
             with writing(folder.path):
                 store_config(folder, setup)
-                folder.write_origin()
+                folder.write_origin(plan.code)
         with reporting_failure(folder):
-            setup.learner.collector.begin(config.seed)
-            result = run_to_end(setup, folder, Progress())
-    return Run(folder.path, setup.settled, result, factory)
+            setup.source.reset(config.seed)
+            checkpointer = Checkpointer(setup, folder.path.absolute())
+            result = run_to_end(setup, folder, checkpointer, Progress())
+    return Run(folder.path, setup.settled, result, factory, callbacks)
 
 
 def _folder_for(config: Config) -> RunFolder:
     if config.out:
-        return RunFolder(Path(config.out).expanduser())
+        return RunFolder(user_path(config.out))
     label = config.name or f"{config.algo['name']}_{config.env.id}"
     return RunFolder(new_folder(label, dated=not config.name))
 
@@ -66,31 +67,8 @@ def _folder_for(config: Config) -> RunFolder:
 def check(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Plan:
     """All the checks of a new run that need no folder and no training envs."""
     if out := job.config["out"]:
-        RunFolder(Path(out).expanduser()).require_unused()
-    plan = make_plan(job.config, job.typed, factory, callbacks)
-    require_room_for_replay(plan)
-    return start_from_weights(plan)
-
-
-def start_from_weights(plan: Plan) -> Plan:
-    """Nothing that the other run names is imported, so it needs no trust."""
-    if not (source := plan.config.init_from):
-        return plan
-    try:
-        checkpoint = find_checkpoint(source)
-        theirs = dotted.flatten(checkpoint.policy["config"])
-    except UsageError as error:
-        raise UsageError(f"init_from={source}: {error}") from None
-    try:
-        plan.agent.load_policy(checkpoint.policy["weights"])
-    except UsageError as error:
-        raise UsageError(f"init_from={source}: {error} Give this run the same networks.") from None
-    ours = dotted.flatten(asdict(plan.config))
-    for key in _UNSEEN_IN_WEIGHTS:
-        if key in ours and key in theirs and str(ours[key]).lower() != str(theirs[key]).lower():
-            say(f"init_from was trained with {key}={theirs[key]}, and this run has {ours[key]}.")
-    # The very checkpoint, since a run's latest moves on.
-    return replace(plan, config=replace(plan.config, init_from=str(checkpoint.path.absolute())))
+        RunFolder(user_path(out)).require_unused()
+    return start_from_weights(make_plan(job.config, job.typed, factory, callbacks), job.typed)
 
 
 def store_config(folder: RunFolder, setup: Setup) -> None:
@@ -126,7 +104,9 @@ def _is_from_store(error: OSError) -> bool:
     return any(frame.f_globals.get("__package__") == store.__name__ for frame in frames)
 
 
-def run_to_end(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+def run_to_end(
+    setup: Setup, folder: RunFolder, checkpointer: Checkpointer, progress: Progress
+) -> dict[str, Any]:
     """Train from wherever `setup` stands, and write and return the result."""
     plan, learner, settled = setup.plan, setup.learner, setup.settled
     say(
@@ -140,20 +120,22 @@ def run_to_end(setup: Setup, folder: RunFolder, progress: Progress) -> dict[str,
     (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
         with fork_rng(plan.agent.device):
-            setup.backend.accelerate()
-    with closing(Metrics(home, learner.collector.steps, progress.log_sizes)) as metrics:
-        if not progress.log_sizes:
-            metrics.hyperparameters(dotted.flatten(settled))
-        saver = Saver(learner, settled, CheckpointManager(home))
-        trainer = Trainer(
-            plan.config, learner, progress, metrics, saver, plan.eval_maker, plan.callbacks
-        )
-        evaluation = trainer.run()
+            learner.backend.accelerate()
+    config, writers = (
+        plan.config,
+        open_writers(home, setup.source.steps, progress.log_sizes, settled),
+    )
+    with (
+        closing(Logger(learner, writers, plan.callbacks)) as logger,
+        closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator,
+        closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events,
+    ):
+        evaluation = trainer.train(learner, events)
     result = {
-        "steps": learner.collector.steps,
+        "steps": setup.source.steps,
         "updates": learner.updates,
         "train_seconds": progress.train_seconds,
-        "backend": setup.backend.name,
+        "backend": learner.backend.name,
         "ended_by": progress.ended_by,
         "return_mean": evaluation.return_mean,
         "return_std": float(np.std(evaluation.returns)),

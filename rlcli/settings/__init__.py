@@ -1,8 +1,10 @@
-"""What a setting can declare: its type and range, and when it may change or has no effect."""
+"""What a setting's annotation says: its type and range, whether a resumed run may change it, and
+when it has no effect."""
 
 import dataclasses
 import typing
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import msgspec
 
@@ -21,11 +23,39 @@ Auto = Literal["auto"]
 TARGET = "_target_"
 
 
+@dataclasses.dataclass(frozen=True)
+class OnResume:
+    """Whether a resumed run may change a setting. On a group, it is the default of its members."""
+
+    may_change: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """The setting has an effect only where `holds(agent)`. `condition` says that to the user."""
+
+    condition: str
+    holds: Callable[[Any], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Initializes:
+    """The setting gives weights their first values: those whose names end in `suffix`, if any."""
+
+    suffix: str | None = None
+
+
+T = TypeVar("T")
+Fixed: TypeAlias = Annotated[T, OnResume(may_change=False)]
+Changeable: TypeAlias = Annotated[T, OnResume(may_change=True)]
+
+
 @typing.dataclass_transform(kw_only_default=True)
 class Section:
     """A group of settings, as a frozen dataclass. Their defaults and meanings stand in YAML."""
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    fixed: ClassVar[tuple[str, ...]] = ()  # makes settings `Fixed` by name, inherited ones too
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)

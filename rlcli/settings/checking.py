@@ -55,9 +55,15 @@ def reject_unknown(keys: Collection[str], known: Collection[str], prefix: str) -
             raise UsageError(f"There is no setting {prefix}{key} in this configuration.{hint}")
 
 
+def section_of(annotation: Any) -> type[Section] | None:
+    """The group of settings that `annotation` names, if it names one."""
+    kind = typing.get_args(annotation)[0] if hasattr(annotation, "__metadata__") else annotation
+    return kind if inspect.isclass(kind) and issubclass(kind, Section) else None
+
+
 def convert(value: Any, annotation: Any, key: str) -> Any:
-    if inspect.isclass(annotation) and issubclass(annotation, Section):
-        return parse(annotation, value, f"{key}.")
+    if section := section_of(annotation):
+        return parse(section, value, f"{key}.")
     try:
         return msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError:

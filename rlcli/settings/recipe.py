@@ -1,10 +1,10 @@
 """Settings that name a class by its import path, as `_target_` does."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rlcli import user_modules
 from rlcli.errors import UsageError, suggestion
 from rlcli.settings import TARGET
 from rlcli.settings.checking import convert, reject_unknown
@@ -20,7 +20,9 @@ def locate(path: Any, key: str, within: Mapping[str, Any] | None = None) -> Any:
                 return member
         raise UsageError(f"{key}={path} is not known.{suggestion(path, within)}")
     try:
-        return pkgutil.resolve_name(path)
+        return user_modules.resolve(path)
+    except UsageError:
+        raise
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"{key}={path} cannot be imported: {error}.") from error
 
@@ -50,7 +52,7 @@ class Recipe:
     """A `_target_` with its settings, checked now and built when the sizes are known."""
 
     def __init__(self, spec: Mapping[str, Any], key: str) -> None:
-        self.key = key
+        self.spec, self.key = spec, key
         self.factory = locate(spec.get(TARGET), f"{key}.{TARGET}")
         if not callable(self.factory):
             raise UsageError(f"{key}.{TARGET}={spec[TARGET]} is not a class.")
@@ -60,6 +62,9 @@ class Recipe:
         if not _takes_any_keyword(self.factory):
             reject_unknown(given, self._parameters, f"{key}.")
         self.options = {name: self._checked(name, value) for name, value in given.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.spec, self.key)  # annotations cannot be pickled
 
     @classmethod
     def of(cls, spec: str | Mapping[str, Any], key: str) -> "Recipe":

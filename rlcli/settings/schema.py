@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rlcli.errors import UsageError
-from rlcli.settings import Auto, Count, NonNegativeInt, Positive, Real, Section
+from rlcli.settings import Auto, Changeable, Count, Fixed, NonNegativeInt, Positive, Real, Section
 
 EnvCount = Annotated[int, msgspec.Meta(ge=1, le=4096)]  # replay links are 16-bit distances
 Vectorizer = Literal["auto", "sync", "async", "native", "envpool"]
@@ -28,8 +28,8 @@ class EnvSettings(Section):
     atari_preprocessing: bool | Auto
     clip_reward: bool | Auto
     life_loss_ends: bool
-    info_keys: list[str]
-    restore: Literal["auto", "replay", "never"]
+    info_keys: Changeable[list[str]]
+    restore: Changeable[Literal["auto", "replay", "never"]]
 
 
 class EvalEnvSettings(Section):
@@ -70,7 +70,7 @@ class LogSettings(Section):
     every: Count | Auto
 
     def interval(self, steps: int, num_envs: int) -> int:
-        """Many envs make many steps a second, and a fixed interval would cost them dear."""
+        """Many envs make many steps a second, so a fixed interval would slow them down."""
         if self.every == "auto":
             return max(1000, min(250 * num_envs, steps // 10))
         return self.every
@@ -78,29 +78,35 @@ class LogSettings(Section):
 
 class Config(Section):
     steps: Count
-    seed: NonNegativeInt
-    name: str | None
-    out: str | None
+    seed: Fixed[NonNegativeInt]
+    name: Fixed[str | None]
+    out: Fixed[str | None]
     device: str | NonNegativeInt
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] | Auto
     compile: bool | Auto
-    init_from: str | None
-    trust: bool
+    init_from: Fixed[str | None]
+    trust: Fixed[bool]
     max_time: Positive | None
     target_return: Real | None
     callbacks: list[Importable]
-    env: EnvSettings
+    env: Fixed[EnvSettings]
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings
     # Each of these names a class, which checks its own settings.
     algo: dict[str, Any]
-    head: dict[str, Any]
-    encoder: dict[str, Any]
-    preset: str | None = None
+    head: Fixed[dict[str, Any]]
+    encoder: Fixed[dict[str, Any]]
+    preset: Fixed[str | None] = None
+    reinitialized: Fixed[list[str] | None] = None  # the settings that beat init_from's weights
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda|(cuda:)?\d+", str(self.device)):
             raise UsageError(f"device={self.device} is not auto, cpu, cuda (a GPU), cuda:N or N.")
         if self.target_return is not None and not self.eval.every:
             raise UsageError("target_return is judged by evaluation, which eval.every=0 turns off.")
+
+    def eval_interval(self) -> int:
+        """`eval.every`, unless a target would then not be checked before the run's end."""
+        is_too_late = self.target_return is not None and self.eval.every >= self.steps
+        return max(1, self.steps // 10) if is_too_late else self.eval.every

@@ -16,7 +16,7 @@ from rlcli.errors import UsageError
 from rlcli.store import tree
 from rlcli.store.files import MAX_TEXT_BYTES, read_file, replace_file, sync, write_new
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 _POLICY_FIELDS = {"step": int, "config": dict, "spaces": dict, "weights": dict}
 _DECODING_ERRORS = (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError)

@@ -18,8 +18,10 @@ SERVES = {
     "ppo": ON_POLICY,
     "a2c": ON_POLICY,
     "sac": {"box": ["squashed"]},
+    "tqc": {"box": ["squashed"]},
     "td3": {"box": ["deterministic"]},
     "ddpg": {"box": ["deterministic"]},
+    "dqn": {"discrete": ["q"]},
     "iqn": {"discrete": ["quantile"]},
 }
 HEADS = {head for kinds in SERVES.values() for heads in kinds.values() for head in heads}
@@ -42,7 +44,7 @@ def test_what_cannot_serve_an_action_space_names_those_that_can(algo, actions):
 
 
 def test_a_refusal_exits_2_before_anything_is_written(cli, tmp_path):
-    assert "ppo, a2c, iqn" in cli("train", "algo=sac", "env=CartPole", status=2).stderr
+    assert "ppo, a2c, dqn, iqn" in cli("train", "algo=sac", "env=CartPole", status=2).stderr
     assert not (tmp_path / "outputs").exists()
 
 
@@ -71,6 +73,12 @@ def test_a_refusal_exits_2_before_anything_is_written(cli, tmp_path):
         ("algo=a2c algo.rollout_steps=10000000000", "GB.*Lower algo.rollout_steps"),
         ("algo=ppo env=Pendulum algo.critic_outputs=per_action", "needs discrete actions"),
         ("algo=ppo algo.activation=rellu", "Did you mean ReLU"),
+        ("algo=ppo algo.activation=GLU", "algo.activation=GLU.*keep its input's shape"),
+        ("algo=ppo algo.activation=Linear", "algo.activation=Linear.*no other argument"),
+        ("algo=ppo head.output_activation=GLU", "head.output_activation=GLU"),
+        ("algo=ppo algo.dense=ReLU", "algo.dense=ReLU.*numbers of inputs and outputs"),
+        ("algo=ppo algo.dense=Bilinear", "algo.dense=Bilinear"),
+        ("algo=tqc env=Pendulum algo.dropped_quantiles=25", "dropped_quantiles=25 leaves none"),
         ("algo=ppo algo.shared_trunk=true algo.critic_lr=0.1", "no effect"),
         ("algo=ppo head.smoothing=0.5", "no setting head.smoothing"),
     ],
@@ -120,13 +128,15 @@ PPO = f"{ACTOR_CRITIC} train/approx_kl train/clip_fraction"
             "algo=sac algo.warmup_steps=24",
             f"loss/critic loss/actor train/q train/entropy train/temperature {SQUASHED}",
         ),
+        ("algo=tqc algo.warmup_steps=24", f"loss/critic loss/actor train/q {SQUASHED}"),
+        ("algo=dqn env=CartPole algo.warmup_steps=24", f"loss/q train/epsilon {statistics('q')}"),
         ("algo=td3 algo.warmup_steps=24", f"loss/critic loss/actor train/q {statistics('action')}"),
         (
             "algo=iqn env=CartPole algo.warmup_steps=24",
             f"loss/quantile train/q train/epsilon {statistics('q', 'quantile_range')}",
         ),
     ],
-    ids=["ppo", "a2c-squashed", "a2c-categorical", "sac", "td3", "iqn"],
+    ids=["ppo", "a2c-squashed", "a2c-categorical", "sac", "tqc", "dqn", "td3", "iqn"],
 )
 def test_tensorboard_gets_the_curves_and_the_settings(train, settings, tags):
     run = train(

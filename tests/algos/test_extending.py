@@ -11,10 +11,10 @@ import torch
 from learning_envs import ONE, curves
 
 import rlcli
-from rlcli.algos import OffPolicy
+from rlcli.algos import OffPolicy, OnPolicy
 from rlcli.algos.off_policy import OffPolicySettings, Update
 from rlcli.config.composer import Composer
-from rlcli.heads import Head
+from rlcli.heads import Head, Q
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -145,16 +145,6 @@ def test_an_off_policy_algorithm_and_its_head_can_be_written_from_nothing(train,
     )
 
 
-def test_a_part_that_is_replaced_or_removed_is_not_found_any_more():
-    head, features = Head(2, 3), torch.ones(1, 2)
-    head.output = torch.nn.Identity()
-    assert head(features).tolist() == [[1, 1]]
-    head.add_module("output", torch.nn.Softmax(1))
-    assert head(features).tolist() == [[0.5, 0.5]]
-    del head.output
-    assert not hasattr(head, "output")
-
-
 def test_the_python_examples_run():
     names = {}
     for code in blocks("algorithms.md", "python") + blocks("python.md", "python"):
@@ -170,3 +160,62 @@ def test_every_setting_of_an_algorithm_or_head_is_in_the_docs():
         for option in composer.options(group):
             keys = composer.draft([f"{group}={option}", "preset=none"]).config[group]
             assert {key for key in keys if f"`{key}`" not in text} <= {"_target_", "name"}
+
+
+class RolloutQ(OnPolicy):
+    """Q-learning on rollouts, with lambda-returns and no replay."""
+
+    heads, epochs = (Q,), 4
+
+    def __init__(self, settings, blueprint):
+        super().__init__(settings, blueprint)
+        self.trunk = self.make_trunk("q", settings.hidden)
+        self.head = self.make_head(self.trunk)
+        self.optimizer = self.make_optimizer(self.trunk, self.head)
+
+    q, act = QLearning.q, QLearning.act
+
+    def value(self, obs, state, action=None):
+        return self.q(obs).amax(1)
+
+    def explore(self, obs, state):
+        action = torch.rand_like(self.q(obs)).argmax(1, keepdim=True)
+        return action, {"raw_action": action, "value": self.value(obs, state)}, state
+
+    def update(self, batch):
+        loss = batch.mean((self.q(batch.obs).gather(1, batch.raw_action)[:, 0] - batch.target) ** 2)
+        self.optimizer.minimize(loss)
+        return {"loss/q": loss}
+
+
+def test_a_q_learner_on_rollouts_needs_no_change_to_the_loop(train):
+    settings = "env=learning_envs:Handover env.kwargs.actions=discrete algo.gamma=0.5 steps=1280"
+    run = train(settings, "algo.rollout_steps=32 algo.hidden=[8] algo.lr=0.03", algo=RolloutQ)
+    assert rlcli.load(run).value([[0], [1]]) == pytest.approx([1, 2], abs=0.1)
+
+
+class Frozen(torch.nn.Module):
+    """A pretrained encoder as they are usually frozen."""
+
+    def __init__(self, in_features):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(in_features).requires_grad_(False)
+
+    def train(self, mode=True):
+        return super().train(False)
+
+    def forward(self, x):
+        return self.norm(x)
+
+
+class Unfrozen(Frozen):
+    train = torch.nn.Module.train
+
+
+@pytest.mark.parametrize("algo", ["ppo algo.rollout_steps=8", "sac algo.warmup_steps=8"])
+@pytest.mark.parametrize("encoder", ["Frozen", "Unfrozen"])
+def test_an_encoder_decides_its_own_training_mode(train, algo, encoder):
+    run = train(f"algo={algo} env=Pendulum steps=16 encoder._target_=test_extending.{encoder}")
+    weights = rlcli.load(run).get_weights()
+    counts = [count for name, count in weights.items() if name.endswith("num_batches_tracked")]
+    assert [count > 0 for count in counts] == [encoder == "Unfrozen"] * 2

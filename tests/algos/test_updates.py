@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import rlcli
 from rlcli.buffers.batches import Features
 from rlcli.buffers.rollout import Minibatch
+from rlcli.heads import Q
 
 ROWS, LR = 16, 0.1
 PLAIN = f"algo.optimizer=sgd algo.lr={LR} algo.hidden=[8]"  # so a step shows the gradient itself
@@ -69,7 +70,8 @@ def transitions():
         next_obs={"observation": next_obs[:, None]},
         action=torch.rand(ROWS, 1) * 2 - 1,
         weight=torch.rand(ROWS),
-        outcome=SimpleNamespace(reward=torch.randn(ROWS), discount=0.9 * (torch.rand(ROWS) < 0.7)),
+        reward=torch.randn(ROWS),
+        discount=0.9 * (torch.rand(ROWS) < 0.7),
     )
     return obs, next_obs, batch
 
@@ -83,10 +85,17 @@ def with_noise(update, batch):
 
 
 def fitted_critics(critics, obs, batch, next_value):
-    target = (batch.outcome.reward + batch.outcome.discount * next_value).detach()
+    target = (batch.reward + batch.discount * next_value).detach()
     errors = [q - target for q in q_values(critics, obs, batch.action)]
     loss = sum((batch.weight * error**2).mean() / 2 for error in errors) / len(errors)
     return stepped(critics, loss), sum(error.abs() for error in errors) / len(errors)
+
+
+def squashed(actor, obs, noise):
+    mean, log_std = actor(obs).chunk(2, 1)
+    raw = mean + log_std.exp() * noise
+    log_prob = distributions.Normal(mean, log_std.exp()).log_prob(raw)
+    return raw.tanh(), (log_prob + 2 * raw.cosh().log())[:, 0]
 
 
 @pytest.mark.parametrize("learned", [True, False])
@@ -96,19 +105,13 @@ def test_sac(learned):
     actor, critics = tower(agent.actor), weights_of(agent.critics)
     targets, (obs, next_obs, batch) = weights_of(shaken(agent.target_critics)), transitions()
 
-    def policy(obs, noise):
-        mean, log_std = actor(obs).chunk(2, 1)
-        raw = mean + log_std.exp() * noise
-        log_prob = distributions.Normal(mean, log_std.exp()).log_prob(raw)
-        return raw.tanh(), (log_prob + 2 * raw.cosh().log())[:, 0]
-
     metrics, noise = with_noise(agent.update_critics, batch)
-    action, log_prob = policy(next_obs, noise)
+    action, log_prob = squashed(actor, next_obs, noise)
     soft_value = lowest(q_values(targets, next_obs, action)) - 0.3 * log_prob
     critics, errors = fitted_critics(critics, obs, batch, soft_value)
     assert_close(metrics["errors"], errors)
 
-    action, log_prob = policy(obs, with_noise(agent.update_actor, batch)[1])
+    action, log_prob = squashed(actor, obs, with_noise(agent.update_actor, batch)[1])
     loss = (0.3 * log_prob - lowest(q_values(critics, obs, action))).mean()
     assert_weights(agent.actor, stepped(actor.parameters(), loss))
     assert_weights(agent.critics, critics)
@@ -118,10 +121,10 @@ def test_sac(learned):
 
 
 @pytest.mark.parametrize(
-    ("algo", "count", "spread", "delay"),
+    ("algo", "count", "std", "delay"),
     [("td3 algo.target_noise=0.6", 2, 0.6, 2), ("ddpg", 1, 0, 1)],
 )
-def test_td3_and_ddpg(algo, count, spread, delay):
+def test_td3_and_ddpg(algo, count, std, delay):
     agent = plan_for(f"algo={algo} env=Pendulum {PLAIN} algo.tau=0.25 head.loss_weight=3").agent
     actor, critics = tower(agent.actor), weights_of(agent.critics)
     target_actor = tower(shaken(agent.target_actor))
@@ -129,7 +132,7 @@ def test_td3_and_ddpg(algo, count, spread, delay):
     assert len(critics[0]) == count
     assert [update.every for update in agent.updates()] == [1, delay]
 
-    noise = (spread * with_noise(agent.update_critics, batch)[1]).clamp(-0.5, 0.5)
+    noise = (std * with_noise(agent.update_critics, batch)[1]).clamp(-0.5, 0.5)
     action = (target_actor(next_obs).tanh() + noise).clamp(-1, 1)
     critics, _ = fitted_critics(critics, obs, batch, lowest(q_values(targets, next_obs, action)))
     assert_weights(agent.target_critics, targets)
@@ -140,6 +143,113 @@ def test_td3_and_ddpg(algo, count, spread, delay):
     assert_weights(agent.critics, critics)
     assert_weights(agent.target_actor, blend(target_actor.parameters(), moved, 0.25))
     assert_weights(agent.target_critics, blend(targets, critics, 0.25))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "algo.optimizer=sgd algo.optimizer_options.weight_decay=5 algo.max_grad_norm=1e-9",
+        "algo.optimizer=adamw",  # which decays by default
+        "algo.optimizer=nadam algo.optimizer_options.weight_decay=5 algo.max_grad_norm=1e-9",
+    ],
+)
+def test_sacs_temperature_has_neither_weight_decay_nor_a_gradient_clip(settings):
+    agent = plan_for(f"algo=sac env=Pendulum {PLAIN} algo.temperature=0.3 {settings}").agent
+    log_temperature = nn.Parameter(tensor(0.3).log())
+    plain = {"sgd": torch.optim.SGD, "adamw": torch.optim.Adam, "nadam": torch.optim.NAdam}
+    optimizer = plain[agent.settings.optimizer]([log_temperature], lr=LR)
+    log_temperature.grad = agent.update_actor(transitions()[2])["train/entropy"].detach() + 1
+    optimizer.step()
+    assert_close(agent.temperature.log, log_temperature)
+
+
+def test_tqc():
+    settings = "algo.quantiles=3 algo.dropped_quantiles=1 algo.temperature=0.3 algo.tau=0.25"
+    agent = plan_for(f"algo=tqc env=Pendulum {PLAIN} {settings}").agent
+    actor, critics = tower(agent.actor), weights_of(agent.critics)
+    targets, (obs, next_obs, batch) = weights_of(shaken(agent.target_critics)), transitions()
+
+    def quantiles(weights, obs, action):
+        w1, b1, w2, b2 = weights
+        return [
+            (torch.cat([obs, action], 1) @ w1[i] + b1[i]).relu() @ w2[i] + b2[i] for i in (0, 1)
+        ]
+
+    action, log_prob = squashed(actor, next_obs, with_noise(agent.update_critics, batch)[1])
+    atoms = torch.cat(quantiles(targets, next_obs, action), 1).topk(4, largest=False).values
+    atoms = batch.reward[:, None] + batch.discount[:, None] * (atoms - 0.3 * log_prob[:, None])
+    terms = [
+        (tau - (atom < q).float()).abs() * nn.functional.huber_loss(q, atom, reduction="none")
+        for own in quantiles(critics, obs, batch.action)
+        for q, tau in zip(own.T, [1 / 6, 3 / 6, 5 / 6], strict=True)
+        for atom in atoms.detach().T
+    ]
+    critics = stepped(critics, (batch.weight * torch.stack(terms)).mean())
+    assert_weights(agent.critics, critics)
+    assert_weights(agent.target_critics, blend(targets, critics, 0.25))
+
+    action, log_prob = squashed(actor, obs, with_noise(agent.update_actor, batch)[1])
+    loss = 0.3 * log_prob.mean() - torch.stack(quantiles(critics, obs, action)).mean()
+    assert_weights(agent.actor, stepped(actor.parameters(), loss))
+
+
+def constant(layer, values):
+    """Make `layer` give `values` whatever its input."""
+    layer.weight.data.zero_()
+    layer.bias.data.copy_(tensor(values).view_as(layer.bias))
+
+
+def test_tqc_on_a_worked_example():
+    settings = "algo.hidden=[] algo.quantiles=2 algo.dropped_quantiles=1 algo.temperature=1e-30"
+    agent = plan_for(f"algo=tqc env=Pendulum {settings}").agent
+    constant(agent.critics.head.output, [[1.0, 1], [1, 1]])
+    constant(agent.target_critics.network.head.output, [[-1.0, 9], [4, 8]])
+    batch = transitions()[2]
+    batch.reward, batch.discount, batch.weight = tensor(1.0), tensor(0.5), tensor(1.0)
+    # The lowest two atoms are -1 and 4, so the targets are 0.5 and 3, and the errors -0.5 and 2.
+    # Their Huber losses are 0.125 and 1.5, and fractions 1/4 and 3/4 weigh each by 1/2 on average.
+    assert agent.update_critics(batch)["loss/critic"].item() == pytest.approx((0.125 + 1.5) / 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "mask", "target"),
+    [
+        ("algo.double=false", None, 1 + 0.5 * 6),
+        ("algo.double=false", [True, False], 1 + 0.5 * 2),
+        ("algo.double=true", None, 1 + 0.5 * 2),  # the online network prefers action 0
+        ("algo.double=true", [False, True], 1 + 0.5 * 6),
+    ],
+)
+def test_dqn_on_a_worked_example(settings, mask, target):
+    """The online values are 1.5 and 1, and the target network's 2 and 6. Action 0 paid 1."""
+    agent = plan_for(f"algo=dqn env=CartPole {PLAIN} algo.hidden=[] algo.tau=0.25 {settings}").agent
+    online, frozen = agent.online.head.output, agent.target.network.head.output
+    constant(online, [1.5, 1])
+    constant(frozen, [2.0, 6])
+    obs = {"observation": torch.zeros(1, 1, 4)}
+    batch = SimpleNamespace(
+        starts=tensor([0]),
+        features=lambda *_: Features(*[lambda: torch.zeros(1, 4)] * 2),
+        per_sample=lambda errors: errors,
+        next_obs=obs if mask is None else obs | {"action_mask": tensor([[mask]])},
+        action=tensor([0]),
+        reward=tensor([1.0]),
+        discount=tensor([0.5]),
+        weight=tensor([0.8]),
+    )
+    error = target - 1.5  # 0.5 is within the Huber loss's square, and 2.5 on its line
+    metrics = agent.update(batch)
+    assert metrics["errors"].item() == error
+    assert metrics["loss/q"].item() == pytest.approx(0.8 * {0.5: 0.125, 2.5: 2}[error])
+    moved = 1.5 + LR * 0.8 * min(error, 1)
+    assert online.bias.tolist() == pytest.approx([moved, 1])
+    assert frozen.bias.tolist() == pytest.approx([0.75 * 2 + 0.25 * moved, 0.75 * 6 + 0.25])
+
+
+def test_a_dueling_q_head_adds_centred_advantages_to_the_state_value():
+    head = Q(4, choices=[3], dueling=True)
+    constant(head.output, [10.0, 1, 2, 6])
+    assert head(torch.ones(1, 4)).tolist() == [[8, 9, 13]]
 
 
 @pytest.mark.parametrize("squash", [True, False])
@@ -183,17 +293,17 @@ def test_ppo_and_a2c(algo, per_action):
 
 
 class Table(nn.Module):
-    """A quantile head whose features are its answer: each action's value, then its spread."""
+    """A quantile head whose features are its answer: each action's value, then its std."""
 
     def __init__(self, head):
         super().__init__()
-        self.allowed = head.allowed
+        self.masked = head.masked
 
     def forward(self, features, fractions):
         if isinstance(fractions, int):
             fractions = tensor([[0.25, 0.75]])
-        value, spread = features[..., None].chunk(2, 1)
-        return SimpleNamespace(values=value + spread * (fractions[:, None] - 0.5))
+        value, std = features[..., None].chunk(2, 1)
+        return SimpleNamespace(values=value + std * (fractions[:, None] - 0.5))
 
 
 def iqn_targets(settings, mask=None):
@@ -204,13 +314,14 @@ def iqn_targets(settings, mask=None):
         obs={},
         next_obs={} if mask is None else {"action_mask": tensor([[mask]])},
         action=tensor([0]),
-        outcome=SimpleNamespace(reward=tensor([1.0]), discount=tensor([0.5])),
+        reward=tensor([1.0]),
+        discount=tensor([0.5]),
     )
-    online = Features(None, later=lambda: tensor([[9.0, 8, 0, 0]]))
+    online = Features(None, next=lambda: tensor([[9.0, 8, 0, 0]]))
     target = Features(
-        now=lambda: tensor([[0.0, 0.25, 0, 0]]), later=lambda: tensor([[2.0, 3, 0, 12]])
+        now=lambda: tensor([[0.0, 0.25, 0, 0]]), next=lambda: tensor([[2.0, 3, 0, 12]])
     )
-    return agent._targets(batch, online, target)[0].tolist()
+    return agent.targets(batch, online, target)[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -239,7 +350,7 @@ def test_munchausen_targets(temperature):
     assert iqn_targets(settings, [True, False]) == pytest.approx([1 + bonus + 0.5 * 2] * 2)
 
 
-@pytest.mark.parametrize("width", [8, 256], ids=["batched", "a head each"])
+@pytest.mark.parametrize("width", [8, 256])
 def test_each_critic_has_weights_of_its_own(train, width):
     run = train(f"algo=sac env=Pendulum steps=1 algo.critics=3 algo.hidden=[{width}]")
     critics = rlcli.load(run).agent.critics

@@ -18,6 +18,7 @@ from rlcli.buffers.feeds import feed_for
 from rlcli.buffers.replay import Replay
 from rlcli.buffers.rollout import Rollout
 from rlcli.buffers.samplers import PrioritizedSampler, SumTree, UniformSampler
+from rlcli.buffers.transition import Transition
 from rlcli.nets.moments import Moments
 from rlcli.spaces import Spaces
 
@@ -58,23 +59,25 @@ class World:
         return episode
 
     def frames(self):
-        return {"observation": np.array([episode.frames[-1] for episode in self.running])}
+        return {"observation": np.array([episode.frames[-1:] for episode in self.running])}
 
     def begin(self):
         self.running = [self.show(Episode()) for _ in range(self.replay.num_envs)]
-        self.replay.begin(self.frames())
+        self.replay.is_interrupted = True
 
     def step(self):
-        action = self.frames()["observation"]
+        obs = self.frames()
+        action = obs["observation"][:, 0]
         self.acted += action.tolist()
         ended = self.rng.random(len(action)) < self.end_odds
         terminated = ended & (self.rng.random(len(action)) < 0.4)
         for episode, flag in zip(self.running, terminated, strict=True):
             self.show(episode).terminated = flag
-        self.replay.add(action, -action, terminated, self.frames())
+        final_obs = self.frames()
         for env in np.flatnonzero(ended):
             self.running[env] = self.show(Episode())
-            self.replay.restart(env, self.frames())
+        outcome = -action, terminated, ended, final_obs, {}, self.frames(), {}
+        self.replay.add(Transition(obs, {}, None, {"action": action}, *outcome))
         if self.rng.random() < 0.05 * self.end_odds:  # as a resume does, if the envs are lost
             self.begin()
             self.step()
@@ -121,8 +124,8 @@ def test_transitions_are_what_happened(
             reward, discount, end = episode.outcome(time, n_step)
             assert frame in world.acted[-size - 3 * envs :]
             assert batch.obs["observation"][row].tolist() == episode.stack(time, stack)
-            assert batch.outcome.reward[row] == reward
-            assert batch.outcome.discount[row] == discount
+            assert batch.reward[row] == reward
+            assert batch.discount[row] == discount
             if discount:
                 assert batch.next_obs["observation"][row].tolist() == episode.stack(end, stack)
 
@@ -156,7 +159,7 @@ def test_sequences_stay_within_an_episode_and_remember_their_burn_in(
             *world.run(steps).arguments(sampler, feed, n_step), length=length, burn_in=burn_in
         )
         features = batch.features(running_total, {"total": torch.zeros(6)})
-        columns = batch.action, batch.weight, features.now(), features.later(), batch.outcome.reward
+        columns = batch.action, batch.weight, features.now(), features.next(), batch.reward
         action, weight, now, later, reward = (x.view(length, 6).T.tolist() for x in columns)
         assert batch.weight.mean() == pytest.approx(1)
         for row in range(6):
@@ -225,18 +228,15 @@ def filled_rollout(steps, envs, length):
     """Everything about the step at `time` in `env` is the number time * envs + env."""
     numbers = np.arange(steps * envs, dtype=np.float32).reshape(steps, envs)
 
-    def parts(x):
-        return (
-            {"observation": x},
-            {"memory": x},
-            dict.fromkeys(("raw_action", "log_prob", "value"), x),
-        )
+    def step(x):
+        choice = dict.fromkeys(("raw_action", "log_prob", "value"), x)
+        outcome = x, np.zeros(envs, bool), x == 1, {}, {}, {}, {}
+        return Transition({"observation": x}, {"memory": x}, x % 3 == 0, choice, *outcome)
 
-    rollout = Rollout(*parts(numbers[0]), steps, length)
+    rollout = Rollout(step(numbers[0]), steps, length)
     for row in numbers:
-        obs, state, choice = parts(row)
-        rollout.depart(obs, state, row % 3 == 0, choice)
-        rollout.arrive(row, row == 1, 100.0)
+        rollout.add(step(row))
+        rollout.truncate(row == 1, 100.0)
     rollout.finish(numbers, np.full(envs, 10, np.float32), GAMMA, 1.0)
     return rollout
 

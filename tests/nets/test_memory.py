@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from space_envs import BRIEF
 
 import rlcli
 from rlcli.errors import UsageError
-from rlcli.nets.encoder import Encoder
-from rlcli.nets.layers import Layers
 from rlcli.nets.recurrent import GRU, LSTM
-from rlcli.nets.trunk import Trunk
 
 LEARN = {
     "ppo": "algo=ppo steps=3072 algo.rollout_steps=8 algo.epochs=3 algo.batch_size=256 "
@@ -51,35 +46,6 @@ def test_cells_match_torch_in_outputs_and_gradients_across_episode_starts(ours, 
     torch.testing.assert_close((outputs, last), (torch.cat(expected), state))
     losses = outputs.square().sum(), torch.cat(expected).square().sum()
     torch.testing.assert_close(*(torch.autograd.grad(y, list(cell.parameters())) for y in losses))
-
-
-@pytest.mark.parametrize("memory", ["gru", "lstm"])
-@given(steps=st.integers(2, 5), batch=st.integers(1, 3), seed=st.integers(0, 99))
-def test_trunks_side_by_side_give_what_each_gives_alone(memory, steps, batch, seed):
-    torch.manual_seed(seed)
-    x, first = torch.randn(steps * batch, 3), torch.rand(steps, batch) < 0.3
-    a, b = trunks = [
-        Trunk(name, Encoder((3,), memory=memory, memory_size=4), x, [width], Layers(torch.nn.Tanh))
-        for name, width in [("a", 5), ("b", 6)]
-    ]
-    state = {name: torch.randn(batch, a.state_size) for name in "ab"}
-
-    def with_gradients(*features):
-        weights = [weight for trunk in trunks for weight in trunk.parameters()]
-        return features, torch.autograd.grad(torch.cat(features, 1).square().sum(), weights)
-
-    assert a.pairs_with(b)
-    together, alone = a.beside(b, x, state, first), [trunk(x, state, first)[0] for trunk in trunks]
-    torch.testing.assert_close(with_gradients(*together), with_gradients(*alone))
-
-
-@pytest.mark.parametrize("memory", ["gru", "lstm"])
-def test_a_paired_actor_and_critic_learn_as_they_would_apart(train, monkeypatch, memory):
-    settings = f"algo=ppo env=CartPole encoder={memory} steps=64 algo.rollout_steps=32"
-    settings += " algo.epochs=2 algo.optimizer=sgd algo.lr=0.1 algo.critic_lr=0.01"
-    paired = rlcli.load(train(settings)).get_weights()
-    monkeypatch.setattr(Trunk, "pairs_with", lambda *_: False)
-    torch.testing.assert_close(paired, rlcli.load(train(settings)).get_weights())
 
 
 @pytest.mark.parametrize("algo", LEARN)

@@ -21,13 +21,13 @@ from run_tools import (
 
 import rlcli
 from rlcli.errors import Interrupted
-from rlcli.loop.collector import Collector
 from rlcli.loop.learner import UpdateStep
+from rlcli.loop.sources import EnvSource
 from rlcli.policy import Policy
 from rlcli.settings import dotted
 
 PHASES = {
-    "rollout": (Collector, "step"),
+    "rollout": (EnvSource, "step"),
     "update": (UpdateStep, "__call__"),
     "evaluation": (Policy, "act_on_frames"),
 }
@@ -74,6 +74,12 @@ VARIANTS = {
     "ppo with limits": ("ppo", "algo.target_kl=1e-4 algo.lr=0.01 algo.clip_schedule=linear"),
     "torch's optimiser": ("a2c", "algo.optimizer=adagrad"),
     "sampled evaluation": ("ppo", "eval.deterministic=false callbacks=[run_envs.episode_count]"),
+    "recurrent dqn": (
+        "dqn",
+        "encoder=lstm encoder.memory_size=4 algo.sequence_length=3 algo.epsilon_hold=0.5",
+    ),
+    "an env that seeds torch": ("sac", "env=run_envs:SeedsTorch"),
+    "a callback with state": ("a2c", "callbacks=[run_envs.Counting]"),
     "classic control": ("ddpg", f"env=Pendulum {STOCK}"),
     "native": ("a2c", f"env=CartPole env.num_envs=2 env.vectorizer=native {STOCK}"),
     "async": ("ppo", f"env=CartPole env.num_envs=2 env.vectorizer=async {STOCK}"),
@@ -243,6 +249,7 @@ def another(key, value):
         ("td3", ""),
         ("a2c", "algo.optimizer=adagrad"),
         ("sac", "algo.prioritized=true"),
+        ("tqc", ""),
         ("iqn", "algo.epsilon_steps=50 algo.munchausen=0.9 algo.lr=0.01"),
     ],
 )
@@ -333,6 +340,18 @@ def test_the_best_checkpoint_outlasts_a_resume_unless_evaluation_changes():
     for steps, pay, best_step in (40, 1, 20), (60, -1, 60):
         rlcli.resume(run, {"steps": steps, "eval.env.kwargs.pay": pay})
         assert read_json(run, "checkpoints/best/policy.json")["step"] == best_step
+
+
+def test_callbacks_from_python_get_their_state_back_or_are_missed(capsys):
+    from run_envs import Counting
+
+    run = rlcli.train(small("a2c", "steps=40"), callbacks=[Counting()])
+    rlcli.resume(run, steps=60)
+    rlcli.resume(run.path, steps=80, callbacks=[Counting()])
+    assert curves(run)["own/calls"] == [(20, 1), (40, 2), (60, 3), (80, 4)]
+    assert "without its callback" not in capsys.readouterr().err
+    rlcli.resume(run.path, steps=100)
+    assert "without its callback Counting" in capsys.readouterr().err
 
 
 def test_a_factory_is_needed_again():

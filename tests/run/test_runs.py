@@ -1,6 +1,7 @@
 """A run as its user meets it: the screen, the folder, and the everyday options."""
 
 import fcntl
+import gc
 import os
 import pty
 import re
@@ -10,6 +11,7 @@ import struct
 import subprocess
 import sys
 import termios
+import weakref
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -33,8 +35,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import rlcli
-from rlcli.loop import trainer
-from rlcli.loop.collector import Collector
+from rlcli.buffers.columns import Columns
+from rlcli.loop import events
+from rlcli.loop.sources import EnvSource
 
 
 def test_off_a_terminal_there_are_plain_lines_and_a_summary_whose_command_works():
@@ -107,9 +110,9 @@ def test_the_folder_holds_the_result_the_config_and_the_curves():
     assert curves(run)["eval/return"] == [(48, 6), (96, 6)]
     assert curves(run)["train/return"] == [(step, 6) for step in (20, 40, 60, 80, 96)]
     assert any(tag.startswith("head/") for tag in curves(run))
-    events = EventAccumulator(str(run.path)).Reload()
-    assert "time/steps_per_second" in events.Tags()["scalars"]
-    (content,) = events.PluginTagToContent("hparams").values()
+    logged = EventAccumulator(str(run.path)).Reload()
+    assert "time/steps_per_second" in logged.Tags()["scalars"]
+    (content,) = logged.PluginTagToContent("hparams").values()
     assert (
         metadata.parse_session_start_info_plugin_data(content).hparams["steps"].number_value == 90
     )
@@ -164,7 +167,7 @@ def test_a_budget_that_is_rounded_up_ends_in_one_log_evaluation_and_checkpoint(t
 )
 def test_auto_checkpoints_wait_for_steps_and_for_seconds(train, monkeypatch, steps_a_second, saved):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(trainer, "time", clock)
+    monkeypatch.setattr(events, "time", clock)
     run = train(
         "algo=a2c env=CartPole env.num_envs=250 steps=120000 log.every=10000 checkpoint.keep=9",
         callbacks=[lambda event: setattr(clock, "now", event.step / steps_a_second)],
@@ -267,6 +270,63 @@ def test_init_from_starts_from_the_weights_and_the_normaliser(capsys):
             rlcli.train(words, word, init_from=source)
 
 
+@pytest.mark.parametrize(
+    ("algo", "setting", "name", "value"),
+    [
+        ("ppo", "head.init_log_std=-2", "actor.head.log_std", -2),
+        ("ppo", "head.init_log_std=0", "actor.head.log_std", 0),  # as the source began
+        ("sac", "algo.temperature=0.5", "temperature.log", np.log(0.5)),
+    ],
+)
+def test_a_typed_initial_value_beats_init_from(algo, setting, name, value):
+    source = rlcli.train(small(algo))
+    still = "steps=12 algo.lr=1e-30"
+    run = rlcli.train(small(algo, still, setting), init_from=source)
+    assert weights(source)[name] != pytest.approx(value, abs=1e-4)
+    assert weights(run)[name] == pytest.approx(value, abs=1e-6)
+    kept = [key for key, x in weights(run).items() if np.array_equal(x, weights(source)[key])]
+    assert set(kept) == weights(source).keys() - {name}
+    assert same_weights(weights(rlcli.train(config_from=run)), weights(run))
+    assert same_weights(weights(rlcli.train(small(algo, still), init_from=run)), weights(run))
+
+
+@pytest.mark.parametrize("setting", ["head.gain=2", "algo.init=torch", "algo.hidden_gain=1"])
+def test_an_initialisation_that_init_from_would_undo_is_refused(setting):
+    source = rlcli.train(small("a2c", "steps=4"))
+    with pytest.raises(rlcli.UsageError, match=f"{setting.split('=')[0]} would have no effect"):
+        rlcli.train(small("a2c", setting), init_from=source)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3"])
+def test_each_learning_rate_is_logged_under_its_settings_name(algo):
+    logged = curves(rlcli.train(small(algo, "steps=24 algo.lr=0.25 algo.critic_lr=0.125")))
+    assert (logged["train/lr"][0][1], logged["train/critic_lr"][0][1]) == (0.25, 0.125)
+
+
+def test_a_target_is_checked_during_a_run_that_is_shorter_than_eval_every():
+    words = [w for w in small("a2c", "steps=2000 env.kwargs.pay=1") if "eval.every" not in w]
+    result = rlcli.train(words, target_return=1).result
+    assert (result["steps"], result["ended_by"]) == (200, "target_return")
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_finished_run_frees_its_buffer_without_the_garbage_collector(algo, monkeypatch):
+    arrays, original = [], Columns.__init__
+
+    def noting(columns, *arguments):
+        original(columns, *arguments)
+        arrays.extend(map(weakref.ref, columns.arrays.values()))
+
+    monkeypatch.setattr(Columns, "__init__", noting)
+    gc.disable()
+    try:
+        rlcli.train(small(algo))
+        assert arrays
+        assert not any(array() is not None for array in arrays)
+    finally:
+        gc.enable()
+
+
 def test_a_run_from_weights_that_is_killed_early_starts_from_them_again():
     words = small("a2c", f"init_from={rlcli.train(small('a2c', 'seed=1')).path}")
     rlcli.train(words, out="twin")
@@ -278,16 +338,16 @@ def test_a_run_from_weights_that_is_killed_early_starts_from_them_again():
 @pytest.fixture
 def second_per_step(monkeypatch):
     """The trainer's clock goes on by a second with each training step."""
-    clock, step = SimpleNamespace(now=0.0, stop_at=None), Collector.step
+    clock, step = SimpleNamespace(now=0.0, stop_at=None), EnvSource.step
 
-    def timed_step(collector, listener):
+    def timed_step(source):
         clock.now += 1
         if clock.now == clock.stop_at:
             signal.raise_signal(signal.SIGINT)
-        step(collector, listener)
+        step(source)
 
-    monkeypatch.setattr(Collector, "step", timed_step)
-    monkeypatch.setattr(trainer, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(EnvSource, "step", timed_step)
+    monkeypatch.setattr(events, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from run_tools import SMALL, curves, read_json, same_weights, small, weights
+from run_tools import curves, read_json, same_weights, small, weights
 
 import rlcli
 from rlcli.algos import A2C
@@ -17,30 +17,63 @@ from rlcli.store import tree
 from rlcli.store.checkpoint import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-STORED = [f"format-{number}/{algo}" for number in range(1, FORMAT + 1) for algo in SMALL]
+
+
+def stored_with(file):
+    return [str(path.parent.relative_to(FIXTURES)) for path in sorted(FIXTURES.glob(f"*/*/{file}"))]
+
+
+STORED = stored_with("expected.json")
+
+
+def assert_acts_as(run, expected, tolerance=1e-5):
+    policy, is_iqn = rlcli.load(run), "iqn" in Path(run, "config.yaml").read_text()
+    for observation, value, action in zip(*expected.values(), strict=True):
+        found = policy.quantiles(observation, [0.3]) if is_iqn else policy.value(observation)
+        np.testing.assert_allclose(found, value, atol=tolerance)
+        np.testing.assert_allclose(policy.act(observation), action, atol=tolerance)
+
+
+def test_every_format_has_stored_runs():
+    assert {name.split("/")[0] for name in STORED} == {f"format-{n + 1}" for n in range(FORMAT)}
 
 
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_acts_as_it_did(name):
-    expected, policy = read_json(FIXTURES / name, "expected.json"), rlcli.load(FIXTURES / name)
-    for observation, value, action in zip(*expected.values(), strict=True):
-        found = policy.quantiles(observation, [0.3]) if "iqn" in name else policy.value(observation)
-        np.testing.assert_allclose(found, value, atol=1e-5)
-        np.testing.assert_allclose(policy.act(observation), action, atol=1e-5)
+    assert_acts_as(FIXTURES / name, read_json(FIXTURES / name, "expected.json"))
+
+
+@pytest.mark.parametrize("name", stored_with("resumed.json"))
+def test_a_stored_run_goes_on_as_its_own_release_would_have(name):
+    """That takes its optimisers' state, target networks, replay buffer and generators."""
+    run = shutil.copytree(FIXTURES / name, Path("run"))
+    rlcli.resume(run, steps=60, trust=True)
+    assert_acts_as(run, read_json(run, "resumed.json"), tolerance=5e-4)  # Adam amplifies rounding
+
+
+@pytest.mark.parametrize("name", stored_with("sweep.json"))
+def test_a_stored_sweep_is_finished_and_reported(name, cli):
+    shutil.copytree(FIXTURES / name, "sweep")
+    cli("resume", "sweep", "steps=60")
+    assert [read_json(f"sweep/{job}")["steps"] for job in (0, 1)] == [60, 60]
+    assert [step for step, _ in curves("sweep/0")["train/lr"]] == [30, 60]
+    (group,) = rlcli.report("sweep")["envs"][0]["groups"]
+    assert len(group["scores"]) == 2
 
 
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_is_evaluated_resumed_and_trained_again(name):
     """If this fails on a missing setting, give that setting a default in its class."""
-    run = shutil.copytree(FIXTURES / name, Path("run"))
-    assert len(rlcli.evaluate(run, episodes=2)["returns"]) == 2
-    assert rlcli.resume(run).result == read_json(FIXTURES / name)
+    run, trust = shutil.copytree(FIXTURES / name, Path("run")), "cnn" in name  # names an env
+    assert len(rlcli.evaluate(run, episodes=2, trust=trust)["returns"]) == 2
+    assert rlcli.resume(run, trust=trust).result == read_json(FIXTURES / name)
 
-    result = rlcli.resume(run, steps=60).result
+    result = rlcli.resume(run, steps=60, trust=trust).result
     assert result["updates"] > read_json(FIXTURES / name)["updates"]
     assert not same_weights(weights(run), weights(FIXTURES / name))
     assert [step for step, _ in curves(run)["train/lr"]] == [30, 60]
-    assert rlcli.train(config_from=FIXTURES / name, init_from=run).result["steps"] == 30
+    again = rlcli.train(config_from=FIXTURES / name, init_from=FIXTURES / name, trust=trust)
+    assert again.result["steps"] == 30
 
 
 def test_a_setting_from_a_later_release_takes_its_old_meaning_in_a_stored_run(monkeypatch):

@@ -108,6 +108,34 @@ class Homebound(Walk):
         os.chdir(os.environ["SIMULATOR_HOME"])
 
 
+class SeedsTorch(Walk):
+    def reset(self, *, seed=None, options=None):
+        import torch
+
+        torch.manual_seed(42)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        import torch
+
+        self.place += torch.rand(()).item()
+        return super().step(action)
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, event):
+        self.calls += 1
+        return {"own/calls": self.calls}
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+    def load_state_dict(self, state):
+        self.calls = state["calls"]
+
+
 def episode_count(event):
     return {"own/episodes": len(event.episodes)}
 

@@ -15,8 +15,10 @@ SMALL = {
     "ppo": "algo=ppo algo.hidden=[8] algo.rollout_steps=12 algo.batch_size=8 algo.epochs=2",
     "a2c": "algo=a2c algo.hidden=[8] algo.rollout_steps=4",
     "sac": f"algo=sac algo.hidden=[8] {_REPLAY}",
+    "tqc": f"algo=tqc algo.hidden=[8] {_REPLAY} algo.quantiles=5",
     "td3": f"algo=td3 algo.hidden=[8] {_REPLAY}",
     "ddpg": f"algo=ddpg algo.hidden=[8] {_REPLAY}",
+    "dqn": f"algo=dqn algo.hidden=[8] {_REPLAY} algo.epsilon_steps=100 env.kwargs.discrete=true",
     "iqn": f"algo=iqn algo.hidden=[8] {_REPLAY} algo.epsilon_steps=100 env.kwargs.discrete=true",
 }
 _RUN = "env=run_envs:Walk preset=none compile=false steps=96 eval.episodes=1 eval.every=0"

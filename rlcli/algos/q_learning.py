@@ -1,0 +1,70 @@
+"""What DQN and IQN share: their settings, their network and epsilon-greedy exploration."""
+
+import math
+from typing import Annotated, Generic, TypeVar
+
+import torch
+from msgspec import Meta
+from torch import Tensor, nn
+
+from rlcli.algos.agent import Agent
+from rlcli.algos.off_policy import OffPolicySettings
+from rlcli.buffers.batches import Features, Transitions
+from rlcli.engine.knob import Knob
+from rlcli.heads.q import ActionValueHead
+from rlcli.nets.observations import ObservationCoder
+from rlcli.nets.recurrent import RECURRENT
+from rlcli.nets.trunk import State
+from rlcli.settings import Count, Fixed, Fraction, FractionBelowOne
+
+H = TypeVar("H", bound=ActionValueHead)
+
+
+class QLearningSettings(OffPolicySettings):
+    double: bool
+    epsilon_start: Fraction
+    epsilon_end: Fraction
+    epsilon_steps: Count
+    epsilon_hold: Fixed[FractionBelowOne] = 0.0
+    # An update is unrolled over these many steps, so they bound the time that a build takes.
+    sequence_length: Annotated[int, Meta(ge=1, le=256), RECURRENT]
+    burn_in: Annotated[Fixed[int], Meta(ge=0, le=256), RECURRENT]
+
+
+class QNetwork(nn.Module, Generic[H]):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.trunk = agent.make_trunk("q", agent.settings.hidden)
+        self.head: H = agent.make_head(self.trunk)
+
+    def features(self, batch: Transitions, observe: ObservationCoder) -> Features:
+        """Of a batch's observations and next observations. An RNN starts from zeros."""
+        zeros = torch.zeros(len(batch.starts), self.trunk.state_size, device=batch.starts.device)
+        return batch.features(lambda obs, *rest: self.trunk(observe(obs), *rest), {"q": zeros})
+
+
+class EpsilonGreedy(Knob):
+    """The fraction of random actions, along its schedule."""
+
+    def __init__(self, agent: Agent, settings: QLearningSettings) -> None:
+        start, end, steps = settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps
+        super().__init__(start, "linear", end=end, steps=steps)
+        self.hold = settings.epsilon_hold
+        if self.hold:
+            agent.state_sizes["noise"] = 1 + math.prod(agent.blueprint.spaces.choices)
+
+    def perturb(
+        self, scores: Tensor, state: State, warming_up: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """Put noise in place of some rows' scores, so that their best action is a random one.
+
+        Outside training there is no `warming_up`, and the schedule's end applies.
+        """
+        epsilon = self.end if warming_up is None else self.value.maximum(warming_up)
+        noise = torch.rand(len(scores), 1 + scores.shape[1], device=scores.device)
+        if self.hold:
+            last = state["noise"]  # zeros as an episode begins
+            held = (torch.rand_like(last[:, :1]) < self.hold) & (last[:, :1] > 0)
+            noise = torch.where(held, last, noise)
+            state = state | {"noise": noise}
+        return torch.where(noise[:, :1] < epsilon, noise[:, 1:], scores), state

@@ -1,0 +1,47 @@
+"""Keeps an agent's observation and reward normalisers up to date, a batch of steps at a time."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rlcli.buffers.transition import Transition, newest
+from rlcli.engine.cuda import gpu
+from rlcli.spaces import Arrays
+
+if TYPE_CHECKING:
+    from rlcli.algos import Agent
+
+_RETURN = "return"
+
+
+class Normalizers:
+    def __init__(self, agent: "Agent", step: Transition, period: int) -> None:
+        """`step` is the transition that the source overwrites; `period` counts its steps."""
+        self._step, self._gamma, self._period = step, agent.settings.gamma, period
+        self._moments = agent.observe.moments()
+        # Rewards are scaled by the standard deviation of the return (Engstrom et al. 2020).
+        self._return = np.zeros(len(step.reward))
+        if agent.return_moments is not None:
+            self._moments[_RETURN] = agent.return_moments
+        values = newest(step.obs) | {_RETURN: self._return}
+        self._values = {name: values[name] for name in self._moments}
+        self._pending = {k: np.zeros((period, *v.shape), v.dtype) for k, v in self._values.items()}
+        self._filled = np.zeros((), np.int64)
+
+    def add(self) -> None:
+        if not self._moments:
+            return
+        self._return *= self._gamma
+        self._return += self._step.reward
+        row = int(self._filled)
+        for name, values in self._values.items():
+            self._pending[name][row] = values
+        self._return[self._step.ended] = 0
+        self._filled[()] = (row + 1) % self._period
+        if row + 1 == self._period:
+            for name, moments in self._moments.items():
+                moments.update(gpu.send(self._pending[name], moments.mean.device).flatten(0, 1))
+
+    @property
+    def arrays(self) -> Arrays:
+        return self._pending | {"running": self._return, "filled": self._filled}

@@ -1,0 +1,131 @@
+"""Learning from a replay buffer: a set number of updates for each env step, after a warm-up."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from rlcli.buffers.batches import Sequences, Transitions
+from rlcli.buffers.feeds import feed_for
+from rlcli.buffers.replay import Replay
+from rlcli.buffers.samplers import PrioritizedSampler, UniformSampler
+from rlcli.console import say
+from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
+from rlcli.loop.learner import Learner, Tensors, require_batch_memory
+from rlcli.loop.normalizers import Normalizers
+from rlcli.loop.sources import Source
+from rlcli.loop.stop import StopRequest
+
+if TYPE_CHECKING:
+    from rlcli.algos import OffPolicy
+
+_STEPS_PER_NORMALIZER_UPDATE = 64
+_MIN_REFILL_BATCHES = 10
+
+
+class ReplayLearner(Learner):
+    agent: "OffPolicy"
+    replay: Replay
+
+    def __init__(
+        self, agent: "OffPolicy", source: Source, backend: Backend, steps: int, seed: int
+    ) -> None:
+        super().__init__(agent, source, backend, steps, seed)
+        settings, spaces, step = agent.settings, agent.blueprint.spaces, source.transition
+        period = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self.num_envs)
+        self.normalizers = Normalizers(agent, step, period)
+        burn_in = agent.burn_in if agent.is_recurrent else None
+        self.replay = Replay(spaces, step.choice["action"], settings.buffer_size, burn_in)
+
+        samples = math.ceil(settings.batch_size / agent.sequence_length)
+        self.sampler = UniformSampler(self.replay, samples, self.rng)
+        if settings.prioritized:
+            alpha, beta = settings.priority_alpha, settings.priority_beta
+            self.sampler = PrioritizedSampler(self.replay, samples, self.rng, alpha, beta)
+            self.follows_budget |= beta < 1
+        reach = spaces.frame_stack - 1 + agent.burn_in, agent.sequence_length - 1 + settings.n_step
+        self.feed = feed_for(self.replay, self.sampler.slots, backend.device, reach)
+        self.bind_updates(self._batch, self.feed.slots, self.sampler.weights)
+
+        self.budget = math.ceil(steps / self.num_envs) * self.num_envs
+        learning_steps = max(0, self.budget - settings.warmup_steps)
+        self.planned_updates = int(learning_steps * settings.updates_per_step)
+        self._owed = 0.0  # updates, a fraction of one included
+        self._refilled_at = 0
+
+    @staticmethod
+    def batch_shape(agent: "OffPolicy", num_envs: int) -> tuple[int, int]:
+        spaces, settings = agent.blueprint.spaces, agent.settings
+        require_batch_memory(agent, settings.batch_size, "algo.batch_size")
+        # A buffer takes no memory until it is written, so making one is only a check.
+        Replay(spaces, np.zeros((num_envs, spaces.action_size), np.float32), settings.buffer_size)
+        return settings.batch_size, agent.sequence_length
+
+    def _batch(self, slots: Tensor, weights: Tensor) -> Transitions:
+        agent = self.agent
+        arguments = self.feed.reader, slots, weights, agent.gamma.value, agent.settings.n_step
+        if agent.is_recurrent:
+            return Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
+        return Transitions(*arguments)
+
+    def add(self) -> None:
+        self.normalizers.add()
+        self.replay.add(self.source.transition)
+        settings = self.agent.settings
+        past_warmup = self.source.steps - max(settings.warmup_steps, self._refilled_at)
+        if past_warmup > 0:
+            self._owed += min(past_warmup, self.num_envs) * settings.updates_per_step
+
+    def interrupt(self) -> None:
+        self.replay.is_interrupted = True
+
+    def learn(self, stop: StopRequest) -> None:
+        steps = self.source.steps
+        self.agent.warming_up.set(steps < self.agent.settings.warmup_steps)
+        self.advance(steps)
+        while self._owed > 1 - 1e-6 and not stop.signum:
+            self._owed -= 1
+            self.sampler.draw(min(1.0, steps / self.budget))
+            self.feed.deliver()
+            for step in self.update():
+                if step.errors is not None:
+                    self.sampler.report(step.errors)
+
+    def recent_inputs(self) -> tuple[Tensors, Tensors]:
+        if self.agent.is_recurrent or not self.sampler.slots.any():
+            return super().recent_inputs()
+        self.feed.deliver()
+        return self.feed.reader.observe(gpu.send(self.feed.slots, self.backend.device)), {}
+
+    def state_dict(self) -> dict[str, Any]:
+        replay = {
+            "ring": self.replay.state_dict(),
+            "sampler": self.sampler.state_dict(),
+            "owed": self._owed,
+            "refilled_at": self._refilled_at,
+            "needs_first_frames": self.replay.is_interrupted,
+        }
+        return super().state_dict() | {"replay": replay}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Its "replay" is None where the buffer was left out."""
+        super().load_state_dict(state)
+        if (saved := state["replay"]) is None:
+            self._refill()
+            return
+        self.replay.load_state_dict(saved["ring"])
+        self.sampler.load_state_dict(saved["sampler"])
+        self._owed, self._refilled_at = saved["owed"], saved["refilled_at"]
+        self.replay.is_interrupted = saved["needs_first_frames"]
+
+    def _refill(self) -> None:
+        settings = self.agent.settings
+        steps = max(settings.warmup_steps, _MIN_REFILL_BATCHES * settings.batch_size)
+        steps = min(steps, settings.buffer_size, self.source.steps)
+        self._refilled_at = self.source.steps + steps
+        say(
+            f"The replay buffer was left out, so it refills for {steps:,} steps "
+            "before learning goes on."
+        )

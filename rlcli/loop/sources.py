@@ -1,0 +1,160 @@
+"""Where experience comes from. Updating sees only the `Transition` that a source fills."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcli import seeding
+from rlcli.buffers.columns import fill
+from rlcli.buffers.transition import Transition
+from rlcli.engine.backend import Backend
+from rlcli.engine.rng import EnvGenerators
+from rlcli.envs.frames import EnvFaultError
+from rlcli.envs.vector import Endings, Envs
+from rlcli.errors import RunError
+from rlcli.history import History
+from rlcli.loop.episodes import Episode
+from rlcli.loop.stop import diverged
+from rlcli.settings.schema import EnvSettings
+from rlcli.spaces import Arrays
+
+if TYPE_CHECKING:
+    from rlcli.algos import Agent
+
+
+class Source(Protocol):
+    transition: Transition  # which `step` overwrites
+    steps: int  # so far, over all envs
+    episodes: list[Episode]  # finished since they were last taken
+
+    def step(self) -> None: ...
+
+    def peek(self) -> Arrays:
+        """What the agent would store of its next choice. No env moves."""
+
+    def close(self) -> None: ...
+
+
+class EnvSource(Source):
+    """Steps envs with the agent's exploring policy."""
+
+    def __init__(
+        self, agent: "Agent", open_envs: Callable[[], Envs], settings: EnvSettings, backend: Backend
+    ) -> None:
+        def explore(obs: dict[str, Tensor], state: dict[str, Tensor]) -> tuple[Any, ...]:
+            with torch.no_grad():
+                action, choice, state = agent.explore(obs, state)
+                return agent.actions(action), choice, state
+
+        self.settings, self.generators = settings, EnvGenerators(backend.device)
+        count = settings.num_envs
+        self.history = history = History(agent.blueprint.spaces, agent.state_sizes, count)
+        self._explore = backend.step(explore, history.obs, history.state)
+        actions, choice, _ = self._explore.outputs
+        self._continuous = [array for array in actions.values() if array.dtype.kind == "f"]
+        self.steps, self.episodes, self._is_open = 0, [], True
+        self._returns, self._began = np.zeros(count), np.zeros(count, np.int64)
+        self.transition = Transition(
+            obs=copy.deepcopy(history.obs),
+            state=copy.deepcopy(history.state),
+            first=np.zeros(count, bool),
+            choice=choice,
+            reward=np.zeros(count),
+            terminated=np.zeros(count, bool),
+            ended=np.zeros(count, bool),
+            final_obs=copy.deepcopy(history.obs),
+            final_state=copy.deepcopy(history.state),
+            next_obs=history.obs,
+            next_state=history.state,
+        )
+        with self.generators:
+            self.envs = open_envs()
+
+    def reset(self, seed: int) -> None:
+        """Start a fresh episode in every env."""
+        indices = list(range(self.envs.count))
+        first = self.steps and self.steps + self.envs.count  # a resumed run takes new seeds
+        self.transition.ended.fill(True)
+        try:
+            self._reset(indices, [seeding.derive(seed, "env", first + i) for i in indices])
+        except EnvFaultError as fault:
+            raise self._blame(fault) from None
+
+    def peek(self) -> Arrays:
+        return self._explore()[1]
+
+    def step(self) -> None:
+        envs, history, step = self.envs, self.history, self.transition
+        actions, _, state = self._explore()
+        for array in self._continuous:
+            if np.count_nonzero(np.isfinite(array)) < array.size:
+                raise diverged(self.steps, "an action")
+        fill(step.obs, history.obs)
+        fill(step.state, history.state)
+        step.first[:] = step.ended
+        step.ended.fill(False)
+        lives = envs.lives.copy() if self.settings.life_loss_ends else None
+        self.steps += envs.count
+        try:
+            with self.generators:
+                endings = envs.step(actions)
+            envs.check(endings)
+            history.push(envs.frames)
+            history.carry(state)
+            self._returns += envs.reward
+            step.reward[:] = envs.reward.clip(-1, 1) if self.settings.clip_reward else envs.reward
+            step.terminated[:] = envs.terminated
+            if lives is not None:
+                step.terminated[envs.lives < lives] = True
+            if endings:
+                self._end_episodes(endings)
+        except EnvFaultError as fault:
+            raise self._blame(fault) from None
+
+    def _end_episodes(self, endings: Endings) -> None:
+        step = self.transition
+        for index, info in endings.items():
+            length = (self.steps - int(self._began[index])) // self.envs.count
+            self.episodes.append(Episode(float(self._returns[index]), length, info))
+            step.ended[index] = True
+        fill(step.final_obs, self.history.obs)
+        fill(step.final_state, self.history.state)
+        self._reset(list(endings))
+
+    def _reset(self, indices: list[int], seeds: list[int] | None = None) -> None:
+        with self.generators:
+            self.envs.reset(indices, seeds)
+        self.envs.check()
+        self.history.restart(indices, self.envs.frames)
+        for index in indices:
+            self._returns[index], self._began[index] = 0, self.steps
+
+    def _blame(self, fault: EnvFaultError) -> RunError:
+        return RunError(
+            f"{self.settings.id} (env {fault.index}) at step {self.steps}: {fault.problem}."
+        )
+
+    def _arrays(self) -> dict[str, Arrays]:
+        now = self.envs.arrays | {"returns": self._returns, "began": self._began}
+        return {"obs": self.history.obs, "state": self.history.state, "now": now}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the envs' own state."""
+        state = {"steps": self.steps, "episodes": self.episodes, "arrays": self._arrays()}
+        return state | {"generators": self.generators.states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.generators.states = state["steps"], state["generators"]
+        self.episodes = [Episode(*fields) for fields in state["episodes"]]
+        for group, arrays in self._arrays().items():
+            fill(arrays, state["arrays"][group])
+        self.transition.ended[:] = self._began == self.steps
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self.envs.close()
