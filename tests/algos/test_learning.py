@@ -15,6 +15,8 @@ QUICK = {
     "ppo": "algo=ppo algo.hidden=[16] algo.lr=0.02 algo.rollout_steps=32 algo.epochs=4",
     "a2c": "algo=a2c algo.hidden=[16] algo.lr=0.01 algo.rollout_steps=8",
     "sac": f"algo=sac {OFF_POLICY}",
+    "tqc": f"algo=tqc {OFF_POLICY} algo.quantiles=5 algo.dropped_quantiles=1",
+    "dqn": f"algo=dqn {OFF_POLICY} algo.updates_per_step=1",
     "td3": f"algo=td3 {OFF_POLICY}",
     "ddpg": f"algo=ddpg {OFF_POLICY}",
     "iqn": f"algo=iqn {OFF_POLICY} algo.updates_per_step=1",
@@ -36,8 +38,8 @@ def learn(train):
 def for_values(algo):
     """Settings that leave the rewards as all there is to a value."""
     own = {
-        "sac": "algo.learn_temperature=false algo.temperature=1e-9",
-        "iqn": "env.kwargs.actions=discrete",
+        **dict.fromkeys(("sac", "tqc"), "algo.learn_temperature=false algo.temperature=1e-9"),
+        **dict.fromkeys(("dqn", "iqn"), "env.kwargs.actions=discrete"),
     }
     return f"steps={1200 if algo in ON_POLICY else 400} {own.get(algo, '')}"
 
@@ -53,6 +55,7 @@ WITH_N_STEPS = [
     ("sac", "algo.n_step=3"),
     ("td3", "algo.n_step=3 algo.prioritized=true"),
     ("iqn", "algo.n_step=3 algo.prioritized=true algo.double=true head.dueling=true"),
+    ("dqn", "algo.n_step=3 algo.prioritized=true head.dueling=true"),
 ]
 
 
@@ -84,7 +87,7 @@ def test_the_bootstrap_is_from_the_episodes_last_observation(learn, algo, settin
 
 @pytest.mark.parametrize("algo", QUICK)
 def test_two_envs_count_whole_episodes_and_no_resets(train, algo):
-    events, actions = [], "env.kwargs.actions=discrete" * (algo == "iqn")
+    events, actions = [], "env.kwargs.actions=discrete" * (algo in ("dqn", "iqn"))
     settings = "env=learning_envs:Counter env.num_envs=2 steps=64"
     train(QUICK[algo], settings, actions, callbacks=[events.append])
     episodes = [episode for event in events for episode in event.episodes]

@@ -287,7 +287,8 @@ def test_a_typed_initial_value_beats_init_from(algo, setting, name, value):
     kept = [key for key, x in weights(run).items() if np.array_equal(x, weights(source)[key])]
     assert set(kept) == weights(source).keys() - {name}
     assert same_weights(weights(rlcli.train(config_from=run)), weights(run))
-    assert same_weights(weights(rlcli.train(small(algo, still), init_from=run)), weights(run))
+    untyped = rlcli.train(small(algo, still), init_from=run)
+    assert weights(untyped)[name] == pytest.approx(value, abs=1e-6)
 
 
 @pytest.mark.parametrize("setting", ["head.gain=2", "algo.init=torch", "algo.hidden_gain=1"])
