@@ -1,6 +1,7 @@
 """Gymnasium spaces as flat lists of arrays: the form that buffers and networks work with."""
 
 import math
+import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,10 +65,36 @@ class Part:
             return False
         return bool(np.any(np.asarray(value) % 1 > 0))
 
+    def cast(self, value: Any) -> np.ndarray:
+        """`value` in this part's dtype. Raise ValueError if more than float precision is lost."""
+        try:
+            array = as_array(value)
+            array = np.array(array.tolist()) if array.dtype == object else array
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"cannot be read ({error})") from None
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"cannot be read: {reprlib.repr(value)} is not real numbers")
+        with np.errstate(all="ignore"):
+            cast = array.astype(self.dtype, copy=False)
+        if cast is not array and self.dtype.kind != "f" and (changed := array[cast != array]).size:
+            raise ValueError(
+                f"holds {changed[0]!s}, which does not fit its dtype {self.space.dtype}"
+            )
+        return cast
+
     def pick(self, tree: Any) -> Any:
         for key in self.path:
             tree = tree[key]
         return tree
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray` that also takes torch tensors on a GPU or with gradients, and lists of them."""
+    if hasattr(value, "detach"):
+        return np.asarray(value.detach().cpu())
+    if isinstance(value, list | tuple) and any(hasattr(item, "detach") for item in value):
+        return np.array([as_array(item) for item in value])
+    return np.asarray(value)
 
 
 def split(space: Space[Any], name: str) -> list[Part]:

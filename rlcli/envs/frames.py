@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
-from rlcli.spaces import MASK, Arrays, Spaces, join, split
+from rlcli.spaces import MASK, Arrays, Part, Spaces, as_array, join, split
 
 MaskSource = Callable[[dict[str, Any]], Any]  # from a step's info to its mask
 
@@ -42,9 +42,11 @@ def flat_mask(mask: Any, space: gym.Space[Any], batched: bool = False) -> np.nda
         is_nested = isinstance(space, Tuple) and len(space) == len(mask)
         parts = [(own, space[i] if is_nested else space) for i, own in enumerate(mask)]  # type: ignore[index]
     else:
-        flags = np.asarray(mask)
+        flags = as_array(mask)
         if flags.dtype.kind not in "biuf":
             raise TypeError(f"it holds {flags.dtype} values")
+        if flags.dtype.kind == "f" and (others := flags[(flags != 0) & (flags != 1)]).size:
+            raise ValueError(f"it holds {others[0]:g}, and a flag is 0 or 1")
         return flags.reshape(len(flags), -1) if batched and flags.ndim > 1 else flags.ravel()
     flat = [flat_mask(own, child, batched) for own, child in parts]
     if batched:  # a part with one mask for all rows may stand beside parts with one for each
@@ -54,22 +56,25 @@ def flat_mask(mask: Any, space: gym.Space[Any], batched: bool = False) -> np.nda
 
 
 class FrameWriter:
+    """Checks what one env returned, and copies it into that env's row of `frames`."""
+
     def __init__(self, spaces: Spaces, frames: Arrays) -> None:
         self._targets = [(part, frames[part.name], part.shape) for part in spaces.observation_parts]
         self._masks, self._action_space = frames.get(MASK), spaces.action
 
-    def observation(self, index: int, obs: Any) -> None:
+    def observation(self, index: int, obs: Any, terminated: bool = False) -> None:
+        """Nothing bootstraps from a `terminated` observation, so it may be None or not finite."""
         for part, array, shape in self._targets:
             try:
                 value = part.pick(obs) if part.path else obs
-                # Assignment alone would broadcast a wrong shape without a word.
-                if (value.shape if type(value) is np.ndarray else np.shape(value)) != shape:
-                    raise EnvFaultError(
-                        index, f"{part.name} has shape {np.shape(value)}, not {shape}"
-                    )
-                array[index] = value
-            except (LookupError, TypeError, ValueError, OverflowError) as error:
+            except (LookupError, TypeError) as error:
+                if terminated and _is_blank(obs):
+                    continue
                 raise EnvFaultError(index, f"{part.name} cannot be read ({error!r})") from None
+            if type(value) is np.ndarray and value.shape == shape and value.dtype == array.dtype:
+                array[index] = value
+            elif not (terminated and _is_blank(value)):
+                array[index] = _conformed(index, part, value)
 
     def mask(self, index: int, mask: Any, ended: bool) -> None:
         assert self._masks is not None
@@ -82,6 +87,35 @@ class FrameWriter:
         if flags.shape != self._masks.shape[1:]:
             raise EnvFaultError(index, f"{MASK} has {flags.size} flags, not {self._masks.shape[1]}")
         self._masks[index] = flags
+
+
+def _conformed(index: int, part: Part, value: Any) -> np.ndarray:
+    try:
+        array = part.cast(value)
+    except ValueError as error:
+        raise EnvFaultError(index, f"{part.name} {error}") from None
+    if array.shape == part.shape:
+        return array
+    # Only axes of length 1 may differ: assignment would broadcast other shapes without a word.
+    if array.squeeze().shape != tuple(side for side in part.shape if side != 1):
+        raise EnvFaultError(index, f"{part.name} has shape {array.shape}, not {part.shape}")
+    return array.reshape(part.shape)
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether `value` is None, or holds a None, a NaN or an infinity."""
+    try:
+        return not np.isfinite(as_array(value).astype(float)).all()
+    except (TypeError, ValueError, RuntimeError):
+        return False
+
+
+def number(index: int, field: str, value: Any) -> float:
+    """The one number in a scalar, list, array or tensor."""
+    try:
+        return float(value if isinstance(value, float | int) else as_array(value).item())
+    except (TypeError, ValueError):
+        raise EnvFaultError(index, f"{field} is not a number ({value!r})") from None
 
 
 def each_action(spaces: Spaces, actions: Arrays) -> Sequence[Any]:

@@ -1,51 +1,66 @@
-"""Making one env as its settings describe it."""
+"""Making one env as its settings describe it, and probing it for its spaces."""
 
-import re
-from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from copy import copy, deepcopy
 from dataclasses import replace
-from inspect import Parameter
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlcli.envs import naming, stock
-from rlcli.envs.frames import mask_source
-from rlcli.errors import UsageError
-from rlcli.settings.checking import reject_unknown
-from rlcli.settings.recipe import Recipe, parameters
+from rlcli import user_modules
+from rlcli.console import say
+from rlcli.envs import builtin, diagnosis, naming, wrappers
+from rlcli.envs.diagnosis import wrong_api
+from rlcli.envs.frames import EnvFaultError, FrameWriter, mask_source
+from rlcli.envs.script_state import ScriptState, with_creator
+from rlcli.envs.wrappers import Env as Env
+from rlcli.errors import RunError, UsageError
+from rlcli.settings.recipe import Recipe
 from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Spaces
 
 FACTORY_PREFIX = "<factory"  # how a run records an env that has no name to import it by
 
-Env = gym.Env[Any, Any]
 EnvFactory = Callable[..., Env]
 
 
 def name_of(factory: EnvFactory) -> str:
     module, name = getattr(factory, "__module__", "__main__"), getattr(factory, "__qualname__", "")
     if module != "__main__" and name.isidentifier():
-        return f"{module}:{name}"
+        return f"{module.removeprefix('rlcli_user.')}:{name}"
     return f"{FACTORY_PREFIX} {name.rpartition('.')[2].strip('<>') or type(factory).__name__}>"
 
 
 class EnvMaker:
-    """Call it for a new env. `settings` has the env's full name, and its `auto` values settled."""
+    """Call it for a new env. `settings` has the env's full name, and its `auto` values settled.
 
-    def __init__(self, settings: EnvSettings, factory: EnvFactory | None = None) -> None:
+    `stored` settings are those of an existing run, which opens even if a new one would be refused.
+    """
+
+    def __init__(
+        self, settings: EnvSettings, factory: EnvFactory | None = None, stored: bool = False
+    ) -> None:
         if factory is None and settings.id.startswith(FACTORY_PREFIX):
             raise UsageError(
                 "This run's env came from a Python factory, which has no name to import it by. "
                 "Pass it again: env=factory in Python, or env=module:EnvClass on the command line."
             )
+        self.script_state = ScriptState()
         self.source: naming.Source
         self.name, self.source = (settings.id, factory) if factory else naming.find(settings.id)
         naming.require_installed(self.name, self.source)
         self.family = naming.family(self.source)
-        self._wrappers = [Recipe.of(wrapper, "env.wrappers") for wrapper in settings.wrappers]
+        self.is_builtin = builtin.is_builtin(self.source)
+        if isinstance(self.source, EnvSpec) and str(self.source.entry_point).startswith("__main__"):
+            self.source = with_creator(self.source)
+        self._stored, self._is_named = stored, factory is None
+        self._wrappers = _recipes(settings)
         self.settings = self._settled(settings)
+        self._resets_before_wrapping = bool(settings.wrappers) and not self.is_builtin
+        self.probe_seconds = 0.0  # how long one copy took to make, reset and close
 
     def _settled(self, settings: EnvSettings) -> EnvSettings:
         is_atari, atari = self.family == "Atari", settings.atari_preprocessing
@@ -60,101 +75,149 @@ class EnvMaker:
         )
 
     @property
-    def is_stock(self) -> bool:
-        """Whether the env is one of Gymnasium's own simulators, or an Atari game."""
-        return stock.is_stock(self.source)
+    def runs_users_code(self) -> bool:
+        return not (self.is_builtin and all(map(diagnosis.is_gymnasiums, self.settings.wrappers)))
+
+    def hiding_arguments(self) -> AbstractContextManager[None]:
+        """Keep rlcli's arguments from a `parse_args()` in the env. A factory sees its script's."""
+        return user_modules.no_arguments(self.name) if self._is_named else nullcontext()
 
     def __call__(self, **extra_kwargs: Any) -> Env:
+        with self.hiding_arguments(), ExitStack() as on_failure:
+            # Copies, since a constructor may change its arguments.
+            env = self._unwrapped(deepcopy(self.settings.kwargs) | extra_kwargs)
+            on_failure.callback(_close, wrappers.complete_reset(env))
+            if self._resets_before_wrapping:  # wrappers read the spaces, which a reset may change
+                declared = _spaces_of(env)
+                env.reset(seed=0)
+                self._resets_before_wrapping = _spaces_of(env) != declared
+            for wrapper in deepcopy(self._wrappers):
+                env = wrapper(env)
+                if not isinstance(env, gym.Env):
+                    raise UsageError(
+                        f"env.wrappers: {type(env).__name__} is not a gymnasium.Wrapper."
+                    )
+            on_failure.pop_all()
+        return wrappers.complete_reset(env)
+
+    @contextmanager
+    def opened(self, **extra_kwargs: Any) -> Iterator[Env]:
+        """A new env that is closed after the block."""
+        is_drawn = extra_kwargs.get("render_mode") == "rgb_array"
         try:
-            env = self._bare(self.settings.kwargs | extra_kwargs)
+            with builtin.offscreen() if is_drawn else nullcontext(), ExitStack() as stack:
+                stack.callback(_close, env := self(**extra_kwargs))
+                if is_drawn:  # again, as making the env may have imported MuJoCo
+                    stack.enter_context(builtin.offscreen())
+                yield env
+        except SystemExit as stop:
+            raise diagnosis.exited(self.name, stop) from stop
+
+    def _unwrapped(self, kwargs: dict[str, Any]) -> Env:
+        """The env with its time limit and Atari preprocessing, but without `env.wrappers`."""
+        source, limit = self.source, self.settings.max_episode_steps
+        env: Env
+        try:
+            if not isinstance(source, EnvSpec):
+                env = source(**kwargs)
+            elif self.settings.atari_preprocessing:
+                skip = kwargs.pop("frameskip", builtin.ATARI_FRAME_SKIP)
+                env = self._registered(source, {"obs_type": "grayscale", "frameskip": 1} | kwargs)
+                env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
+            else:
+                return self._registered(source, kwargs, limit)
         except TypeError as error:
-            self._explain(error)
+            creator: Any = source.entry_point if isinstance(source, EnvSpec) else source
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            diagnosis.explain_call(error, creator, self.settings)
             raise
         except ModuleNotFoundError as error:
             if error.name == "gym":
-                raise naming.old_gym(self.name, "it imports gym") from error
+                raise wrong_api(self.name, "it imports gym") from error
             raise
-        for wrapper in self._wrappers:
-            env = wrapper(env)
-            if not isinstance(env, gym.Env):
-                raise UsageError(f"env.wrappers: {type(env).__name__} is not a gymnasium.Wrapper.")
-        return env
-
-    def _bare(self, kwargs: dict[str, Any]) -> Env:
-        source, limit = self.source, self.settings.max_episode_steps
-        env: Env
-        if not isinstance(source, EnvSpec):
-            env = source(**kwargs)
-            if not isinstance(env, gym.Env):
-                raise naming.old_gym(self.name, f"{type(env).__name__} is not a gymnasium.Env")
-        elif self.settings.atari_preprocessing:
-            skip = kwargs.pop("frameskip", stock.ATARI_FRAME_SKIP)
-            env = self._registered(source, {"obs_type": "grayscale", "frameskip": 1} | kwargs, None)
-            env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
-        else:
-            return self._registered(source, kwargs, limit)
+        if not isinstance(env, gym.Env):
+            raise wrong_api(self.name, f"{type(env).__name__} is not a gymnasium.Env", env)
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
-    def _registered(self, spec: EnvSpec, kwargs: dict[str, Any], limit: int | None) -> Env:
+    def _registered(self, spec: EnvSpec, kwargs: dict[str, Any], limit: int | None = None) -> Env:
         if self.family == "Atari":
-            stock.silence_atari_banner()
+            builtin.silence_atari_banner()
         # In the spec, the env's arguments cannot clash with those of `make`. The checker is off
         # because it repeats checks that are made at every step anyway.
         spec = replace(spec, kwargs=spec.kwargs | kwargs)
-        with stock.mujoco_warnings() if self.family == "MuJoCo" else nullcontext():
+        with builtin.mujoco_warnings() if self.family == "MuJoCo" else nullcontext():
             env = gym.make(spec, max_episode_steps=limit, disable_env_checker=True)
-        return stock.FreshWorld(env) if stock.keeps_its_world(spec) else env
-
-    def _explain(self, error: TypeError) -> None:
-        """Raise a UsageError if `error` comes of how the env was asked for."""
-        if "gymnasium.Env" in str(error):
-            raise naming.old_gym(self.name, "it is not a gymnasium.Env") from error
-        creator: Any = self.source.entry_point if isinstance(self.source, EnvSpec) else self.source
-        taken = parameters(load_env_creator(creator) if isinstance(creator, str) else creator)
-        given = self.settings.kwargs
-        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if unexpected and unexpected[1] in given:
-            reject_unknown([unexpected[1]], taken, "env.kwargs.")
-        if missing := re.search(r"missing \d+ required \S+ arguments?: '(\w+)'", str(error)):
-            name = missing[1]
-            if name in taken and name not in given and taken[name].default is Parameter.empty:
-                raise UsageError(f"{self.name} needs env.kwargs.{name}=VALUE.") from error
+        return builtin.FreshWorld(env) if builtin.keeps_its_world(spec) else env
 
     def spaces(self) -> Spaces:
         """Make and reset an env, to see its spaces and whether it offers action masks."""
-        with closing(self()) as env:
-            for name in ("observation_space", "action_space"):
-                if not isinstance(getattr(env, name, None), gym.Space):
-                    raise naming.old_gym(self.name, f"its {name} is not a gymnasium space")
-            assert self.settings.frame_stack != "auto"
-            stack, layout = self.settings.frame_stack, self.settings.image_layout
-            spaces = Spaces(env.observation_space, env.action_space, False, stack, layout)
-            obs, info = self._first_reset(env)
-            self._require_whole_numbers(spaces, obs)
-            if self.settings.life_loss_ends and "lives" not in info:
+        start = time.monotonic()
+        try:
+            spaces = self._probe()
+        except (UsageError, RunError):
+            raise
+        except Exception as error:
+            diagnosis.blame_setting(error, self.settings, self._probe_with)
+            raise
+        self.probe_seconds = time.monotonic() - start
+        return spaces
+
+    def _probe_with(self, settings: EnvSettings) -> Spaces:
+        other = copy(self)
+        other.settings, other._wrappers = settings, _recipes(settings)
+        return other._probe()
+
+    def _probe(self) -> Spaces:
+        settings = self.settings
+        with self.opened() as env:
+            self._refuse_normalizers(env)
+            self.script_state.note_registrations(env)
+            result = env.reset(seed=0)
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise wrong_api(self.name, "reset does not return (observation, info)", env)
+            observation, action = _spaces_of(env)
+            if not (isinstance(observation, gym.Space) and isinstance(action, gym.Space)):
+                evidence = "its observation_space and action_space must be gymnasium spaces"
+                raise wrong_api(self.name, evidence, env)
+            assert settings.frame_stack != "auto"
+            spaces = Spaces(observation, action, False, settings.frame_stack, settings.image_layout)
+            try:
+                FrameWriter(spaces, spaces.frames(1)).observation(0, result[0])
+            except EnvFaultError as fault:
+                raise UsageError(f"{self.name}, at its first reset: {fault.problem}.") from None
+            if settings.life_loss_ends and "lives" not in result[1]:
                 raise UsageError(
                     f'env.life_loss_ends needs info["lives"], and {self.name} has none.'
                 )
-            masked = bool(spaces.choices) and mask_source(env, info) is not None
+            masked = bool(spaces.choices) and mask_source(env, result[1]) is not None
+            if (settings.kwargs or settings.wrappers) and not self.runs_users_code:
+                action.seed(0)
+                env.step(action.sample())  # some settings are first used here
             return replace(spaces, masked=masked)
 
-    def _require_whole_numbers(self, spaces: Spaces, obs: Any) -> None:
-        """Pixels scaled to 1 but declared as uint8 would be stored as zeros, without a sign."""
-        for part in spaces.observation_parts:
-            with suppress(LookupError, TypeError):  # the start of training reports these
-                if part.would_round(part.pick(obs)):
-                    raise UsageError(
-                        f"{self.name} declares {part.name} as {part.space.dtype}, and returns "
-                        "fractions. Declare it as a float32 Box."
-                    )
+    def _refuse_normalizers(self, env: Env) -> None:
+        if found := wrappers.normalizers(env):
+            problem = (
+                f"{self.name} is wrapped in {' and '.join(found)}, whose running statistics are "
+                "not saved with the policy, so its scores would mislead."
+            )
+            if not self._stored:
+                instead = " ".join(sorted(set(found.values())))
+                raise UsageError(f"{problem} Leave that out, and set {instead}")
+            say(problem)
 
-    def _first_reset(self, env: Env) -> tuple[Any, dict[str, Any]]:
-        try:
-            result = env.reset(seed=0)
-        except TypeError as error:
-            if "reset() got an unexpected keyword" in str(error):
-                raise naming.old_gym(self.name, str(error)) from error
+
+def _recipes(settings: EnvSettings) -> list[Recipe]:
+    return [Recipe.of(wrapper, "env.wrappers") for wrapper in settings.wrappers]
+
+
+def _spaces_of(env: Env) -> tuple[Any, Any]:
+    return getattr(env, "observation_space", None), getattr(env, "action_space", None)
+
+
+def _close(env: Env) -> None:
+    try:
+        env.close()
+    except SystemExit as stop:  # many pygame envs end `close` with sys.exit()
+        if stop.code:
             raise
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise naming.old_gym(self.name, "reset does not return (observation, info)")
-        return result

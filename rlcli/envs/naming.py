@@ -4,13 +4,18 @@ import importlib
 import importlib.util
 import re
 import sys
+import warnings
 from collections.abc import Callable
-from pathlib import Path
+from importlib.metadata import entry_points
+from inspect import isfunction
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from rlcli import user_modules
+from rlcli.envs.diagnosis import wrong_api
 from rlcli.errors import UsageError, missing_extra, suggestion
 
 Source = EnvSpec | Callable[..., Any]
@@ -39,9 +44,13 @@ def find(name: str) -> tuple[str, Source]:
     module = _import(module_name, name)
     if callable(factory := getattr(module, local_name, None)):
         return name, factory
-    if spec := _registered(local_name):
+    if spec := _registered(local_name) or _registered_on_request(module, local_name):
         return f"{module_name}:{spec.id}", spec
-    hint = _shadowing(module_name) or suggestion(local_name, [*vars(module), *gym.registry])
+    if module_name.partition(".")[0] == "pettingzoo":
+        raise wrong_api(name, "")
+    hint = suggestion(local_name, [*vars(module), *gym.registry])
+    for call in _registering_functions(module):
+        hint += f" If {call}() registers it, call that in a module of yours, and name that module."
     if sys.modules.get("gym"):
         hint += " An env that is registered with the old gym needs gymnasium.register instead."
     raise UsageError(
@@ -49,7 +58,31 @@ def find(name: str) -> tuple[str, Source]:
     )
 
 
+def _registered_on_request(module: ModuleType, name: str) -> EnvSpec | None:
+    """Packages such as MinAtar register nothing until their `register_envs()` is called."""
+    package = module.__name__.partition(".")[0]
+    plugins = entry_points(group="gymnasium.envs")
+    hooks = {plugin.load() for plugin in plugins if plugin.module.partition(".")[0] == package}
+    for hook in filter(callable, hooks | {_registering_functions(module).get("register_envs")}):
+        with warnings.catch_warnings(action="ignore"):  # about ids that are registered again
+            hook()
+    return _registered(name)
+
+
+def _registering_functions(module: ModuleType) -> dict[str, Any]:
+    named = {name: value for name, value in vars(module).items() if name.startswith("register")}
+    return {k: f for k, f in named.items() if isfunction(f) and f is not vars(gym).get(k)}
+
+
 def _unregistered(name: str) -> UsageError:
+    namespace, slash, _ = name.partition("/")
+    if slash and not any(key.lower().startswith(f"{namespace.lower()}/") for key in gym.registry):
+        plugins = entry_points(group="gymnasium.envs", name=namespace)
+        package = next((plugin.module for plugin in plugins), namespace.lower())
+        return UsageError(
+            f"env={name} is not a registered env, and nothing has registered any {namespace} env. "
+            f"Install their package and name it too, as in env={package}:{name}"
+        )
     known = {*gym.registry, *(spec.name for spec in gym.registry.values())}
     newest = _registered(re.sub(r"-v\d+$", "", name))
     hint = f" Did you mean {newest.id}?" if newest else suggestion(name, known)
@@ -112,32 +145,13 @@ def _atari_game(name: str) -> EnvSpec | None:
 
 def _import(module_name: str, env_name: str) -> Any:
     try:
-        return importlib.import_module(module_name)
+        return user_modules.import_module(env_name)
     except ModuleNotFoundError as error:
         if error.name == "gym":
-            raise old_gym(env_name, "it imports gym") from error
+            raise wrong_api(env_name, "it imports gym") from error
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise  # the user's module was found, and failed
         raise UsageError(
             f"env={env_name}: there is no module {module_name}, "
-            "either in this folder or among the installed packages." + _shadowing(module_name)
+            "either in this folder or among the installed packages."
         ) from error
-
-
-def _shadowing(module_name: str) -> str:
-    """The user's files come last on the import path, so a library of the same name hides one."""
-    top = module_name.partition(".")[0]
-    own = Path(top if "." in module_name else f"{top}.py")
-    found = getattr(sys.modules.get(top), "__file__", None)
-    if not (found and own.exists()) or Path(found).resolve().is_relative_to(own.resolve()):
-        return ""
-    return f" Rename your {own}: {top} is also a library, in {found}."
-
-
-def old_gym(name: str, evidence: str) -> UsageError:
-    return UsageError(
-        f"{name} does not follow the Gymnasium API: {evidence}. To update an old Gym env:\n"
-        "  subclass gymnasium.Env, and use gymnasium.spaces and gymnasium.register;\n"
-        "  let reset(self, *, seed=None, options=None) return (observation, info);\n"
-        "  let step return (observation, reward, terminated, truncated, info)."
-    )

@@ -18,6 +18,8 @@ Endings = dict[int, dict[str, float]]
 
 
 class Envs:
+    """`reset` and `step` fill `frames`, `reward`, `terminated` and `lives` in place."""
+
     def __init__(self, spaces: Spaces, count: int) -> None:
         self.spaces, self.count = spaces, count
         self.frames = spaces.frames(count)
@@ -59,11 +61,17 @@ class Envs:
         pass
 
     def check(self, ended: Container[int] = ()) -> None:
-        """Stop values that would spoil training without a sign."""
+        """Raise EnvFaultError for values that would silently spoil training.
+
+        Nothing bootstraps from a terminated episode, so a NaN in its last observation is zeroed.
+        """
         for name, array in self._floats:
             if np.count_nonzero(finite := np.isfinite(array)) < array.size:
-                where = tuple(np.argwhere(~finite)[0])
-                raise EnvFaultError(int(where[0]), f"{name} is not finite ({array[where]})")
+                for index in np.unique(np.nonzero(~finite)[0]).tolist():
+                    if name == "reward" or not (index in ended and self.terminated[index]):
+                        value = array[index][~finite[index]][0]
+                        raise EnvFaultError(index, f"{name} is not finite ({value})")
+                    array[index] = 0
         for name, starts, counts in self._discrete:
             offsets = self.frames[name].reshape(self.count, -1) - starts
             _require((offsets >= 0) & (offsets < counts), ended, f"{name} lies outside its space")
@@ -72,7 +80,7 @@ class Envs:
 
 
 def _require(holds: np.ndarray, ended: Container[int], problem: str) -> None:
-    """Nothing acts on an episode's last observation, so that one is excused."""
+    """Raise unless all of a row holds, or its episode has ended: nothing acts on that row."""
     if np.count_nonzero(holds) < holds.size:
         for index in np.flatnonzero(~holds.all(1)).tolist():
             if index not in ended:

@@ -1,11 +1,11 @@
 """Choosing a vectorizer, and opening it."""
 
-from rlcli import machine
-from rlcli.envs import native
-from rlcli.envs.local import LocalEnvs
+from rlcli import machine, seeding
+from rlcli.envs import native_envs as native
+from rlcli.envs.async_envs import AsyncEnvs, Workers
 from rlcli.envs.maker import EnvMaker
+from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.envs.vector import Envs
-from rlcli.envs.workers import WorkerEnvs
 from rlcli.settings.schema import Vectorizer
 from rlcli.spaces import Spaces
 
@@ -27,7 +27,7 @@ def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
     settings = maker.settings
     if settings.vectorizer != "auto":
         return settings.vectorizer
-    if not maker.is_stock:  # its cost is not known, nor whether it runs in another process
+    if not maker.is_builtin:  # its cost is not known, nor whether it runs in another process
         return "sync"
     if not settings.wrappers and _suits_native(maker):
         return "native"
@@ -55,5 +55,7 @@ def open_envs(maker: EnvMaker, spaces: Spaces, vectorizer: Vectorizer, seed: int
     if vectorizer == "envpool":
         return native.envpool_envs(maker, spaces)
     if vectorizer == "async":
-        return WorkerEnvs(maker, spaces, maker.settings.num_envs, seed)
-    return LocalEnvs(maker, spaces, maker.settings.num_envs)
+        count = maker.settings.num_envs
+        seeds = [seeding.derive(seed, "worker", number) for number in range(count)]
+        return AsyncEnvs(Workers(maker, count), spaces, count, seeds)
+    return SyncEnvs(maker, spaces, maker.settings.num_envs)

@@ -1,34 +1,36 @@
-"""Playing whole episodes with a policy."""
+"""Evaluating an agent, in envs that training never sees."""
 
+import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from rlcli import seeding
 from rlcli.algos import Agent
+from rlcli.console import say
 from rlcli.engine.rng import fork_rng
+from rlcli.envs.async_envs import AsyncEnvs, Workers
+from rlcli.envs.builtin import ATARI_MAX_STEPS
 from rlcli.envs.frames import EnvFaultError
-from rlcli.envs.local import LocalEnvs
-from rlcli.envs.maker import Env, EnvMaker
-from rlcli.envs.stock import ATARI_MAX_STEPS
+from rlcli.envs.maker import EnvMaker
+from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.episodes import Episode, summarize
-from rlcli.policy import Policy
+from rlcli.run.play import EvalEnvs, Watcher, play
+from rlcli.run.video import Clip as Clip
+from rlcli.run.video import record_clip
 from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 
 _STEP_CAP = 10_000  # for envs with no time limit
-_STOCK_ENVS_AT_ONCE = 16
-
-
-class Clip(NamedTuple):
-    gif: bytes
-    width: int
-    height: int
+_BUILTIN_ENVS_AT_ONCE = 16
+# How long a worker may take to import an env, and to open it.
+IMPORT_SECONDS, OPEN_SECONDS = 60.0, 10.0
+_SLOWDOWN = 10  # on top of that, each copy may take this many times as long as the first did
 
 
 @dataclass(frozen=True)
@@ -60,102 +62,115 @@ class Evaluation:
 
 
 class Evaluator:
-    """Evaluates a run's agent. `on_step` is called often, and may raise to stop an evaluation."""
+    """Evaluates a run's agent. `on_step` is called often, and may raise to stop an evaluation.
+
+    Copies of a user's env may share a simulator, so while training's are open, evaluation's run in
+    worker processes. The policy stays in this one.
+    """
 
     def __init__(self, agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> None:
-        self._players = agent, maker, settings, seed
+        self._agent, self._maker, self._settings, self._seed = agent, maker, settings, seed
+        count = settings.num_envs
+        if count == "auto":  # a user's env may be costly, or allow only so many copies
+            count = _BUILTIN_ENVS_AT_ONCE if maker.is_builtin else maker.settings.num_envs
+        self._count = min(count, settings.episodes)
+        # Copies that train in separate processes may need that here too.
+        is_async = maker.settings.vectorizer == "async" and not maker.is_builtin
+        self._processes = self._count if is_async else 1
+        self._workers: Workers | None = None
+        self._has_second_copy: bool | None = None  # not known until it is tried
+        if settings.every and maker.runs_users_code:
+            with suppress(UsageError):  # `during_training` reports it
+                self._started_workers()  # now, so that they import the env before any edit to it
 
     def during_training(self, on_step: Callable[[], None]) -> Evaluation | None:
         """Evaluate beside the training envs, or return None if the env allows no second copy."""
-        return self.after_training(on_step)
+        if not self._maker.runs_users_code:
+            return self._evaluate(on_step, None)
+        if self._has_second_copy is None:
+            self._has_second_copy = self._try_second_copy(on_step)
+        return self._evaluate(on_step, self._started_workers()) if self._has_second_copy else None
 
-    def after_training(self, on_step: Callable[[], None]) -> Evaluation:
+    def after_training(self, on_step: Callable[[], None], **env_kwargs: Any) -> Evaluation:
         """Evaluate once the training envs are closed."""
-        from rlcli.run.video import clip
+        if self._processes > 1:
+            return self._evaluate(on_step, self._started_workers(), **env_kwargs)
+        self.close()
+        return self._evaluate(on_step, None, **env_kwargs)
 
-        evaluation = evaluate(*self._players, lambda _: on_step())
-        if self._players[2].video:
-            return replace(evaluation, clip=clip(*self._players, on_step))
-        return evaluation
+    def film(self, watch: Watcher, workers: Workers | None = None) -> None:
+        """Play the first episode in an env of its own, so that drawing cannot touch a score."""
+        self._play(replace(self._settings, episodes=1), watch, workers, render_mode="rgb_array")
 
     def close(self) -> None:
-        pass
+        if self._workers:
+            self._workers.close()
+            self._workers = None
 
+    def _started_workers(self) -> Workers:
+        self._workers = self._workers or Workers(self._maker, self._processes)
+        return self._workers
 
-def evaluate(
-    agent: Agent,
-    maker: EnvMaker,
-    settings: EvalSettings,
-    seed: int,
-    on_step: Callable[[LocalEnvs], None] = lambda envs: None,
-    **env_kwargs: Any,
-) -> Evaluation:
-    """Episode number i always has the same seed, and every episode that starts is played out.
+    def _try_second_copy(self, on_step: Callable[[], None]) -> bool:
+        """Make, reset and step the envs once. One that waits for training's lock times out."""
 
-    So the result does not depend on how many envs play, and short episodes are not favoured.
-    """
-    width = settings.num_envs
-    if width == "auto":  # anyone else's env may be costly, or allow only so many copies
-        width = _STOCK_ENVS_AT_ONCE if maker.is_stock else maker.settings.num_envs
-    spaces, count = agent.blueprint.spaces, min(width, settings.episodes)
-    with (
-        fork_rng(agent.device, seeding.derive(seed, "eval globals")),
-        agent.inferring(),
-        closing(LocalEnvs(maker, spaces, count, **env_kwargs)) as envs,
-    ):
-        cap = _step_cap(maker, envs.envs[0]) if settings.max_steps == "auto" else settings.max_steps
+        def wait(seconds: float, start: float) -> None:
+            on_step()
+            if time.monotonic() > start + seconds:
+                raise TimeoutError(f"it did not start within {seconds:.0f} s")
+
+        allowance = _SLOWDOWN * self._count * self._maker.probe_seconds
         try:
-            return _play(Policy(agent), envs, settings, seed, cap, on_step)
-        except EnvFaultError as fault:
-            raise RunError(f"{maker.name}, in evaluation: {fault.problem}.") from None
+            workers = self._started_workers()
+            workers.on_wait = partial(wait, IMPORT_SECONDS, time.monotonic())
+            workers.wait_for_imports()
+            workers.on_wait = partial(wait, OPEN_SECONDS + allowance, time.monotonic())
+            one_step = replace(self._settings, episodes=self._count, max_steps=1)
+            self._play(one_step, lambda envs: None, workers)
+        except Exception as error:
+            self.close()
+            say(
+                f"{self._maker.name} is evaluated only after training, since a second copy cannot "
+                f"run in another process: {str(error).splitlines()[-1]}"
+            )
+            return False
+        return True
 
+    def _evaluate(
+        self, on_step: Callable[[], None], workers: Workers | None, **env_kwargs: Any
+    ) -> Evaluation:
+        if workers:
+            workers.on_wait = on_step
+        evaluation = self._play(self._settings, lambda envs: on_step(), workers, **env_kwargs)
+        if not self._settings.video:
+            return evaluation
+        return replace(evaluation, clip=record_clip(partial(self.film, workers=workers), on_step))
 
-def _play(
-    policy: Policy,
-    envs: LocalEnvs,
-    settings: EvalSettings,
-    seed: int,
-    cap: int,
-    on_step: Callable[[LocalEnvs], None],
-) -> Evaluation:
-    waiting = iter(range(settings.episodes))
-    playing: dict[int, int] = {}  # the number of the episode that each env is in
-    finished: dict[int, Episode] = {}
-    returns, lengths, cut_short = np.zeros(envs.count), np.zeros(envs.count, np.int64), 0
-
-    def start(index: int) -> None:
-        if (number := next(waiting, None)) is not None:
-            envs.reset([index], [seeding.derive(seed, "eval", number)])
-            policy.reset([index])
-            playing[index], returns[index], lengths[index] = number, 0, 0
-
-    for index in range(envs.count):
-        start(index)
-    envs.check()
-    while playing:
-        envs.active = list(playing)
-        on_step(envs)
-        endings = envs.step(policy.act_on_frames(envs.frames, settings.deterministic))
-        returns += envs.reward
-        lengths += 1
-        for index in envs.active:
-            if index in endings or lengths[index] >= cap:
-                cut_short += index not in endings
-                info = envs.info_values(index)
-                episode = Episode(float(returns[index]), int(lengths[index]), info)
-                finished[playing.pop(index)] = episode
-                start(index)
-        envs.check(ended=set(range(envs.count)) - playing.keys())
-    on_step(envs)  # which now show their last observations
-    return Evaluation([finished[number] for number in sorted(finished)], cut_short, cap)
-
-
-def _step_cap(maker: EnvMaker, env: Env) -> int:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            return int(env._max_episode_steps)
-        env = env.env
-    return ATARI_MAX_STEPS if maker.family == "Atari" else _STEP_CAP
+    def _play(
+        self, settings: EvalSettings, watch: Watcher, workers: Workers | None, **env_kwargs: Any
+    ) -> Evaluation:
+        agent, maker, count = self._agent, self._maker, min(self._count, settings.episodes)
+        seeds = [seeding.derive(self._seed, "eval globals", number) for number in range(count)]
+        with fork_rng(agent.device, seeds[0]), agent.inferring(), ExitStack() as stack:
+            envs: EvalEnvs
+            if workers:
+                stack.callback(self.close)  # after an error, answers may be left unread
+                envs = AsyncEnvs(workers, agent.blueprint.spaces, count, seeds, **env_kwargs)
+            else:
+                envs = SyncEnvs(maker, agent.blueprint.spaces, count, **env_kwargs)
+                stack.callback(envs.close)
+            cap = settings.max_steps
+            if cap == "auto":
+                usual = ATARI_MAX_STEPS if maker.family == "Atari" else _STEP_CAP
+                cap = envs.time_limit(0) or usual
+            try:
+                episodes, cut_short = play(agent, envs, settings, self._seed, cap, watch)
+            except EnvFaultError as fault:
+                raise RunError(f"{maker.name}, in evaluation: {fault.problem}.") from None
+            if isinstance(envs, AsyncEnvs):
+                envs.close_envs()
+                stack.pop_all()
+        return Evaluation(episodes, cut_short, cap)
 
 
 def require_fit(spaces: Spaces, maker: EnvMaker) -> None:
@@ -174,3 +189,10 @@ def require_fit(spaces: Spaces, maker: EnvMaker) -> None:
 def _describe(spaces: Spaces) -> str:
     shapes = ", ".join(f"{part.name} {list(part.shape)}" for part in spaces.observation_parts)
     return f"{shapes} and {'masked ' if spaces.masked else ''}actions {spaces.action}"
+
+
+def evaluate(
+    agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int, on_step: Any
+) -> Evaluation:
+    evaluator = Evaluator(agent, maker, replace(settings, every=0, video=False), seed)
+    return evaluator.after_training(lambda: on_step(None))

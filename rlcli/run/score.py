@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,10 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from rlcli import machine, seeding
-from rlcli.engine.device import choose_device, computing
+from rlcli.engine.device import computing
 from rlcli.envs.maker import EnvFactory, EnvMaker, name_of
 from rlcli.errors import UsageError
 from rlcli.run import evaluation, video
+from rlcli.run.auto import choose_device
 from rlcli.run.load import load_agent
 from rlcli.settings import Auto, Count, NonNegativeInt, PositiveFraction, Section, dotted
 from rlcli.settings.checking import parse
@@ -59,7 +61,7 @@ def read_options(values: Mapping[str, Any]) -> EvalOptions:
 
 
 def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None) -> dict[str, Any]:
-    checkpoint = find_checkpoint(path, options.checkpoint)
+    checkpoint = find_checkpoint(path, options.checkpoint, options.trust)
     stored = checkpoint.policy["config"]
     trust.require(stored, checkpoint.path, options.trust)
     changes = _changes(options, checkpoint)
@@ -78,11 +80,12 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     seed = seeding.derive(options.seed, "rlcli eval")
     shown: dict[str, Any] = {"render_mode": options.render} if options.render else {}
     video_path = _video_path(checkpoint, maker, options) if options.video else None
-    with computing(device, threads):
+    evaluator = evaluation.Evaluator(agent, maker, replace(config.eval, every=0, video=False), seed)
+    with computing(device, threads), closing(evaluator):
         agent.to(device)
         if video_path:
-            write_output(video_path, video.mp4(agent, maker, config.eval, seed))
-        played = evaluation.evaluate(agent, maker, config.eval, seed, **shown)
+            write_output(video_path, video.record_mp4(evaluator.film))
+        played = evaluator.after_training(lambda: None, **shown)
     returns = played.returns
     return {
         "checkpoint": str(checkpoint.path),
@@ -119,9 +122,10 @@ def _changes(options: EvalOptions, checkpoint: Checkpoint) -> dict[str, Any]:
 def _env_maker(config: Config, options: EvalOptions, factory: EnvFactory | None) -> EnvMaker:
     """The options beat training's evaluation env, which beats its training env."""
     settings = options.env.over(config.eval.env.over(config.env))
+    is_stored = options.env.id is None and options.env.wrappers is None
     if factory is None or (config.eval.env.id and name_of(factory) == config.env.id):
-        return EnvMaker(settings)
-    return EnvMaker(replace(settings, id=name_of(factory)), factory)
+        return EnvMaker(settings, stored=is_stored)
+    return EnvMaker(replace(settings, id=name_of(factory)), factory, is_stored)
 
 
 def _video_path(checkpoint: Checkpoint, maker: EnvMaker, options: EvalOptions) -> Path:
@@ -138,5 +142,5 @@ def confidence_interval(values: list[float]) -> list[float] | None:
         return None
     from scipy.special import stdtrit
 
-    reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-    return [fmean(values) - reach, fmean(values) + reach]
+    half_width = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return [fmean(values) - half_width, fmean(values) + half_width]

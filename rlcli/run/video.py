@@ -3,58 +3,56 @@
 import io
 import math
 import os
-import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
 
-from rlcli.algos import Agent
 from rlcli.engine.rng import fork_rng
-from rlcli.envs.local import LocalEnvs
+from rlcli.envs.builtin import has_display
 from rlcli.envs.maker import Env, EnvMaker
 from rlcli.errors import UsageError, import_extra, missing_extra
-from rlcli.run.evaluation import Clip, evaluate
-from rlcli.settings.schema import EvalSettings
+from rlcli.run.play import EvalEnvs, Watcher
 
 _USUAL_FPS = 30  # for envs that state none
 _VIDEO_FPS = 60
 # A clip is logged at every evaluation, so it is kept small.
 _CLIP_FPS, _CLIP_FRAMES, _CLIP_SIDE = 15, 150, 320
 
+Film = Callable[[Watcher], None]  # plays one episode in an env that renders
 
-class _ClipFullError(Exception):
-    """Ends the filming before the episode ends."""
+
+class Clip(NamedTuple):
+    gif: bytes
+    width: int
+    height: int
 
 
 def require_window(maker: EnvMaker, setting: str) -> None:
     """Refuse an env that cannot show itself here. `setting` is what asked for that."""
     uses_sdl = maker.family != "MuJoCo" and "SDL_VIDEODRIVER" in os.environ
-    if maker.is_stock and not (_has_display() or uses_sdl):
+    if maker.is_builtin and not (has_display() or uses_sdl):
         raise UsageError(f"{setting} needs a display, and there is none. video=true needs none.")
-    if maker.is_stock and maker.family not in ("MuJoCo", "Atari"):
+    if maker.is_builtin and maker.family not in ("MuJoCo", "Atari"):
         import_extra("pygame", "video", setting)
-    _renderer(maker, "human", setting).close()
+    with ExitStack() as stack:
+        _open_renderer(maker, "human", setting, stack)
 
 
 def require_frames(maker: EnvMaker, setting: str) -> None:
     """Draw one frame, and refuse an env that cannot. `setting` is what asked for frames."""
     for module in "imageio_ffmpeg", "PIL":
         import_extra(module, "video", setting)
-    if not _has_display():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        if "mujoco" in sys.modules:  # by default, it draws through a hidden window
-            os.environ.setdefault("MUJOCO_GL", "egl")
     with ExitStack() as stack:
         # Asking for video must not change the run.
         stack.enter_context(fork_rng(torch.device("cpu")))
-        env = stack.enter_context(_renderer(maker, "rgb_array", setting))
+        env = _open_renderer(maker, "rgb_array", setting, stack)
         env.reset(seed=0)
         try:
             frame = np.asarray(env.render())
@@ -74,12 +72,8 @@ def require_frames(maker: EnvMaker, setting: str) -> None:
         )
 
 
-def _has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-
-
-def _renderer(maker: EnvMaker, mode: str, setting: str) -> Env:
-    with closing(maker()) as env:
+def _open_renderer(maker: EnvMaker, mode: str, setting: str, stack: ExitStack) -> Env:
+    with maker.opened() as env:
         modes = list(env.metadata.get("render_modes", ()))
     if mode not in modes:
         raise UsageError(
@@ -87,15 +81,15 @@ def _renderer(maker: EnvMaker, mode: str, setting: str) -> Env:
             f"{maker.name} is {modes}."
         )
     try:
-        return maker(render_mode=mode)
+        return stack.enter_context(maker.opened(render_mode=mode))
     except TypeError as error:
         if "render_mode" not in str(error):
             raise
         raise UsageError(f"{setting} needs {maker.name} to take a render_mode argument.") from None
 
 
-def mp4(agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> bytes:
-    """The first episode of the evaluation with this seed."""
+def record_mp4(film: Film) -> bytes:
+    """A whole episode, as the contents of a video file."""
     from imageio_ffmpeg import write_frames
 
     encoder: Any = None
@@ -114,64 +108,50 @@ def mp4(agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> byt
     with TemporaryDirectory() as folder:
         path = Path(folder, "episode.mp4")
         with ExitStack() as encoding:
-            _film(agent, maker, settings, seed, _VIDEO_FPS, encode)
+            film(_camera(_VIDEO_FPS, encode))
         return path.read_bytes()
 
 
-def clip(
-    agent: Agent,
-    maker: EnvMaker,
-    settings: EvalSettings,
-    seed: int,
-    on_frame: Callable[[], None] = lambda: None,
-) -> Clip:
-    """The start of the evaluation's first episode, as an animated image."""
+def record_clip(film: Film, on_frame: Callable[[], None]) -> Clip:
+    """The start of an episode, as an animated image."""
     from PIL import Image
 
     images: list[Image.Image] = []
 
-    def keep(frame: np.ndarray, fps: float) -> None:
+    def keep(frame: np.ndarray, fps: float) -> bool:
         on_frame()
         image = Image.fromarray(frame)
         image.thumbnail((_CLIP_SIDE, _CLIP_SIDE))
         images.append(image.quantize(method=Image.Quantize.FASTOCTREE))
         images[-1].info["duration"] = 1000 / fps
-        if len(images) == _CLIP_FRAMES:
-            raise _ClipFullError
+        return len(images) == _CLIP_FRAMES
 
-    with suppress(_ClipFullError):
-        _film(agent, maker, settings, seed, _CLIP_FPS, keep)
+    film(_camera(_CLIP_FPS, keep))
     first, gif = images[0], io.BytesIO()
     first.save(gif, "GIF", save_all=True, append_images=images[1:], loop=0)
     return Clip(gif.getvalue(), first.width, first.height)
 
 
-def clip_summary(*arguments: Any) -> Any:
+def _camera(max_fps: float, take: Callable[[np.ndarray, float], bool | None]) -> Watcher:
+    """A watcher that hands frames and their rate to `take`. Fast envs skip frames."""
+    steps, stride = count(), 1
+
+    def watch(envs: EvalEnvs) -> bool | None:
+        nonlocal stride
+        if next(steps) % stride:
+            return False
+        frame, fps = envs.render(0)
+        stride = math.ceil((fps or _USUAL_FPS) / max_fps)
+        return take(frame, (fps or _USUAL_FPS) / stride)
+
+    return watch
+
+
+def clip_summary(agent: Any, maker: Any, settings: Any, seed: int, on_frame: Any) -> Any:
     from tensorboard.compat.proto.summary_pb2 import Summary
 
-    gif, width, height = clip(*arguments)
+    from rlcli.run.evaluation import Evaluator
+
+    gif, width, height = record_clip(Evaluator(agent, maker, settings, seed).film, on_frame)
     image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
     return Summary(value=[Summary.Value(tag="eval/video", image=image)])
-
-
-def _film(
-    agent: Agent,
-    maker: EnvMaker,
-    settings: EvalSettings,
-    seed: int,
-    max_fps: float,
-    take: Callable[[np.ndarray, float], None],
-) -> None:
-    """Play one episode of its own, so that drawing cannot touch a score. Fast envs skip frames."""
-    steps = 0
-
-    def draw(envs: LocalEnvs) -> None:
-        nonlocal steps
-        env = envs.envs[0]
-        fps = env.metadata.get("render_fps") or _USUAL_FPS
-        stride = math.ceil(fps / max_fps)
-        if steps % stride == 0:
-            take(np.asarray(env.render()), fps / stride)
-        steps += 1
-
-    evaluate(agent, maker, replace(settings, episodes=1), seed, draw, render_mode="rgb_array")

@@ -93,7 +93,7 @@ def test_the_first_episode_is_restored_from_its_seed(steps):
         ("space_envs:Toy", "sync", {}),  # it might drive hardware
         ("space_envs:Toy", "async", {}),
         ("space_envs:Drift", "sync", {"wrappers": ["space_envs.Doubled"]}),
-        ("Pendulum", "sync", {"wrappers": ["gymnasium.wrappers.NormalizeObservation"]}),
+        ("Pendulum", "sync", {"wrappers": ["space_envs.Doubled"]}),
         ("Pendulum", "sync", {"restore": "never"}),
         ("CartPole", "native", {"restore": "never"}),
         ("Pendulum", "envpool", {}),

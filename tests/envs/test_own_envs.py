@@ -58,15 +58,6 @@ def test_a_wrong_request_is_refused_before_anything_is_written(train, overrides,
     assert not Path("outputs").exists()
 
 
-@pytest.mark.parametrize(("file", "own"), [("random.py", "random.py"), ("json/maze.py", "json")])
-def test_a_file_that_a_library_hides_is_named(train, file, own):
-    Path(file).parent.mkdir(exist_ok=True)
-    Path(file).write_text("from space_envs import Toy")
-    module = file.removesuffix(".py").replace("/", ".")
-    with pytest.raises(UsageError, match=f"Rename your {own}: .* is also a library"):
-        train(BRIEF["a2c"], f"env={module}:Toy")
-
-
 def test_an_error_inside_the_env_s_constructor_is_left_as_it_is(train):
     with pytest.raises(TypeError, match="unexpected keyword argument 'colour'"):
         train(BRIEF["a2c"], env=lambda: Sampler(colour=1))
@@ -93,8 +84,8 @@ def test_a_missing_extra_is_named_with_its_command(train, monkeypatch, env, modu
     [
         ("space_envs:NotAnEnv", "not a gymnasium.Env"),
         ("space_envs:SpaceToys/NotAnEnv-v1", "not a gymnasium.Env"),
-        ("space_envs:OldReset", "unexpected keyword argument 'seed'"),
-        ("space_envs:SpaceToys/OldReset-v1", "unexpected keyword argument 'seed'"),
+        ("space_envs:OldReset", "reset does not return"),
+        ("space_envs:SpaceToys/OldReset-v1", "reset does not return"),
         ("space_envs:BareReset", "reset does not return"),
         ("space_envs:OldStep", "step returns four values"),
         ("space_envs:SpaceToys/OldStep-v1", "step returns four values"),

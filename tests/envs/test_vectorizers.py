@@ -219,7 +219,7 @@ def test_workers_find_a_local_file_and_its_error_reaches_the_user(cli, tmp_path)
 
 
 def test_a_worker_that_dies_ends_the_run(train, tmp_path):
-    with pytest.raises(RunError, match="worker process of env 0 was killed by SIGKILL"):
+    with pytest.raises(RunError, match="Env worker 0 of space_envs:Faulty died of SIGKILL"):
         train("env=space_envs:Faulty", *faulty("die", tmp_path / "pids"))
     wait_until(lambda: all_gone(tmp_path / "pids"))
 

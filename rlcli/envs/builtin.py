@@ -1,5 +1,7 @@
-"""What Gymnasium's simulators and Atari games need besides `gymnasium.make`."""
+"""What the built-in envs, Gymnasium's simulators and Atari games, need besides `make`."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 ATARI_FRAME_SKIP, ATARI_MAX_STEPS = 4, 27_000
 
 
-def is_stock(spec: object) -> bool:
+def is_builtin(spec: object) -> bool:
     entry = spec.entry_point if isinstance(spec, EnvSpec) else None
     return str(entry).startswith(("gymnasium.envs.", "ale_py."))
 
@@ -57,6 +59,25 @@ def mujoco_warnings() -> Iterator[None]:
     for message in messages:
         kind = DeprecationWarning if "deprecated" in message else UserWarning
         warnings.warn(message, kind, stacklevel=1)
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+@contextmanager
+def offscreen() -> Iterator[None]:
+    """Let pygame and MuJoCo draw without a display, unless the user has chosen their drivers."""
+    unset = {"SDL_VIDEODRIVER", "MUJOCO_GL", "PYOPENGL_PLATFORM"} - os.environ.keys()
+    if not has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        if "mujoco" in sys.modules:  # or importing it would need EGL
+            os.environ.setdefault("MUJOCO_GL", "egl")
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
 
 
 def silence_atari_banner() -> None:

@@ -2,41 +2,66 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from functools import wraps
+from itertools import repeat
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
 
 from rlcli import seeding
-from rlcli.envs.frames import EnvFaultError, FrameWriter, MaskSource, each_action, mask_source
-from rlcli.envs.maker import Env, EnvMaker
-from rlcli.envs.naming import old_gym
+from rlcli.envs.diagnosis import exited, wrong_api
+from rlcli.envs.frames import (
+    EnvFaultError,
+    FrameWriter,
+    MaskSource,
+    each_action,
+    mask_source,
+    number,
+)
+from rlcli.envs.maker import EnvMaker
 from rlcli.envs.restore import restorer_for
 from rlcli.envs.vector import Endings, Envs
+from rlcli.envs.wrappers import Env, time_limit
 from rlcli.spaces import Arrays, Spaces
 
+_FLAGS = bool, np.bool_
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
-class LocalEnvs(Envs):
+
+def _catching_exit(method: _Method) -> _Method:
+    """Turn an env's sys.exit() into a RunError. It would end the command as if all were well."""
+
+    @wraps(method)
+    def guarded(self: "SyncEnvs", *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        except SystemExit as stop:
+            raise exited(self._settings.id, stop) from stop
+
+    return cast(_Method, guarded)
+
+
+class SyncEnvs(Envs):
     def __init__(self, maker: EnvMaker, spaces: Spaces, count: int, **env_kwargs: Any) -> None:
         super().__init__(spaces, count)
-        self._name, self._settings = maker.name, maker.settings
+        self._settings = maker.settings
         with ExitStack() as stack:
-            self.envs = [stack.enter_context(maker(**env_kwargs)) for _ in range(count)]
+            self.envs = [stack.enter_context(maker.opened(**env_kwargs)) for _ in range(count)]
             self._open = stack.pop_all()
-        self.active: Sequence[int] = range(count)  # the envs that `step` moves
         self._write = FrameWriter(spaces, self.frames)
         self._masks: list[MaskSource | None] = [None] * count
         self._infos: list[dict[str, Any]] = [{}] * count
         self._reads_info = spaces.masked or self._settings.life_loss_ends
         self._restorer = restorer_for(maker, self.envs, spaces)
 
+    @_catching_exit
     def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        for number, index in enumerate(indices):
-            seed = seeds[number] if seeds else None
+        for index, seed in zip(indices, seeds or repeat(None), strict=False):
             if seed is not None:
-                _seed_the_rest(self.envs[index], seed)
+                _seed_generator_and_spaces(self.envs[index], seed)
             self._restorer.before_reset(index, seed)
             obs, info = self.envs[index].reset(seed=seed)
             if self.spaces.masked:
@@ -44,22 +69,27 @@ class LocalEnvs(Envs):
             self._write.observation(index, obs)
             self._read(index, info, ended=False)
 
-    def step(self, actions: Arrays) -> Endings:
+    @_catching_exit
+    def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
+        """Step all envs, or those at `indices`."""
         self._restorer.before_step(actions)
         envs, each, write = self.envs, each_action(self.spaces, actions), self._write.observation
         endings: Endings = {}
-        for index in self.active:
+        for index in range(self.count) if indices is None else indices:
             try:
                 obs, reward, terminated, truncated, info = envs[index].step(each[index])
             except ValueError as error:
                 if "(expected 5, got 4)" in str(error):
-                    raise old_gym(self._name, "step returns four values") from error
+                    raise wrong_api(self._settings.id, "step returns four values") from error
                 raise
-            write(index, obs)
+            if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:  # [False] is true
+                terminated = bool(number(index, "terminated", terminated or 0))
+                truncated = bool(number(index, "truncated", truncated or 0))
+            write(index, obs, terminated)
             self.reward[index] = (
-                reward if type(reward) is float else _number(index, "reward", reward)
+                reward if isinstance(reward, float) else number(index, "reward", reward)
             )
-            self.terminated[index] = bool(terminated)
+            self.terminated[index] = terminated
             if type(info) is not dict and not isinstance(info, Mapping):
                 raise EnvFaultError(index, f"info is not a dict ({info!r})")
             self._infos[index] = info
@@ -69,11 +99,20 @@ class LocalEnvs(Envs):
                 self._read(index, info, ended=index in endings)
         return endings
 
+    @_catching_exit
+    def render(self, index: int) -> tuple[np.ndarray, float | None]:
+        """An env's picture, and the frame rate that it states."""
+        env = self.envs[index]
+        return np.asarray(env.render()), env.metadata.get("render_fps")
+
+    def time_limit(self, index: int) -> int | None:
+        return time_limit(self.envs[index])
+
     def info_values(self, index: int) -> dict[str, float]:
         """The chosen values in an env's latest info. None and NaN stand for "not known"."""
         info = self._infos[index]
         keys = (key for key in self._settings.info_keys if info.get(key) is not None)
-        values = {key: _number(index, f'info["{key}"]', info[key]) for key in keys}
+        values = {key: number(index, f'info["{key}"]', info[key]) for key in keys}
         return {key: value for key, value in values.items() if math.isfinite(value)}
 
     def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:
@@ -83,12 +122,14 @@ class LocalEnvs(Envs):
         if self._settings.life_loss_ends:
             if "lives" not in info:
                 raise EnvFaultError(index, 'info["lives"] is missing')
-            self.lives[index] = info["lives"]
+            self.lives[index] = number(index, 'info["lives"]', info["lives"])
 
+    @_catching_exit
     def state_dict(self) -> dict[str, Any] | None:
         states = [self._restorer.save(index) for index in range(self.count)]
         return None if any(state is None for state in states) else {"envs": states}
 
+    @_catching_exit
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         for index, own in enumerate(state["envs"]):
             info = self._restorer.load(index, own, self.frames)
@@ -101,8 +142,8 @@ class LocalEnvs(Envs):
         self._open.close()
 
 
-def _seed_the_rest(env: Env, seed: int) -> None:
-    """Many envs sample their own spaces, or forget to hand the seed to `super().reset`."""
+def _seed_generator_and_spaces(env: Env, seed: int) -> None:
+    """Seed what `reset` may miss: many envs sample their spaces, or skip `super().reset`."""
     core = env.unwrapped
     gym.Env.reset(core, seed=seed)
     for name in "observation_space", "action_space":
@@ -110,10 +151,3 @@ def _seed_the_rest(env: Env, seed: int) -> None:
             setattr(core, name, copy.deepcopy(getattr(core, name)))
         if isinstance(space := getattr(core, name, None), gym.Space):
             space.seed(seeding.derive(seed, name))
-
-
-def _number(index: int, field: str, value: Any) -> float:
-    try:
-        return float(value.item() if isinstance(value, np.ndarray) else value)
-    except (TypeError, ValueError):
-        raise EnvFaultError(index, f"{field} is not a number ({value!r})") from None

@@ -11,8 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import flatdim
 
 from rlcli import machine
+from rlcli.envs.builtin import ATARI_FRAME_SKIP, silence_atari_banner
 from rlcli.envs.maker import EnvMaker
-from rlcli.envs.stock import ATARI_FRAME_SKIP, silence_atari_banner
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError, import_extra
 from rlcli.settings.recipe import parameters
@@ -20,10 +20,10 @@ from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays, Spaces
 
 
-class _Batched(Envs):
-    """These would reset an ended env in place of its next step; an earlier reset forestalls that.
+class _NativeEnvs(Envs):
+    """Adapts a vector env with next-step autoreset, by resetting each ended env before that step.
 
-    They all reuse or share the arrays that they return, so those are copied at once.
+    The libraries reuse the arrays that they return, so those are copied at once.
     """
 
     def __init__(self, vector: Any, settings: EnvSettings, spaces: Spaces) -> None:
@@ -65,8 +65,8 @@ class _Batched(Envs):
         self.vector.close()
 
 
-class _CartPole(_Batched):
-    """It only knows how to reset in place of the next step, so its state is reset here instead."""
+class _CartPole(_NativeEnvs):
+    """Gymnasium's vector CartPole. It cannot reset single envs, so their state is set here."""
 
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
         vector = self.vector
@@ -90,14 +90,14 @@ class _CartPole(_Batched):
         return True
 
 
-class _Atari(_Batched):
+class _Atari(_NativeEnvs):
     def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
         options = {"reset_mask": np.isin(np.arange(self.count), rows)}
         return self.vector.reset(seed=np.array(seeds) if seeds else None, options=options)  # type: ignore[no-any-return]
 
 
-class _Pool(_Batched):
-    """A pool takes its seeds only when it is made, so new seeds mean a new pool."""
+class _EnvPool(_NativeEnvs):
+    """An envpool. It takes seeds only when it is made, so new seeds mean a new pool."""
 
     def __init__(
         self, make: Callable[[list[int]], Any], settings: EnvSettings, spaces: Spaces
@@ -197,7 +197,7 @@ def envpool_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
             name, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
         )
 
-    return _Pool(make, settings, spaces)
+    return _EnvPool(make, settings, spaces)
 
 
 def _differ(ours: gym.Space[Any], theirs: gym.Space[Any]) -> bool:

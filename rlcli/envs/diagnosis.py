@@ -1,0 +1,109 @@
+"""Finding out why an env cannot be used: another API, or a setting that the user typed."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from rlcli.errors import RunError, UsageError
+from rlcli.settings import TARGET
+from rlcli.settings.checking import reject_unknown
+from rlcli.settings.recipe import parameters
+from rlcli.settings.schema import EnvSettings
+
+
+def wrong_api(name: str, evidence: str, env: Any = None) -> UsageError:
+    """The refusal of an env, or env class, that does not follow Gymnasium's single-env API."""
+    kind = env if isinstance(env, type) else type(env)
+    homes = [name, *(base.__module__ for base in kind.__mro__)]
+    if hasattr(env, "possible_agents") or any(home.startswith("pettingzoo.") for home in homes):
+        return UsageError(
+            f"{name} is a multi-agent (PettingZoo) env, and rlcli trains a single agent. "
+            "Wrap it in a gymnasium.Env that plays one agent and scripts the others."
+        )
+    if issubclass(kind, VectorEnv) or hasattr(env, "step_async"):
+        return UsageError(
+            f"{name} is a vector env. Name a single env, and set the count with env.num_envs."
+        )
+    return UsageError(
+        f"{name} does not follow the Gymnasium API: {evidence}. To update an old Gym env:\n"
+        "  subclass gymnasium.Env, and use gymnasium.spaces and gymnasium.register;\n"
+        "  let reset(self, *, seed=None, options=None) return (observation, info);\n"
+        "  let step return (observation, reward, terminated, truncated, info)."
+    )
+
+
+def exited(name: str, stop: SystemExit) -> RunError:
+    *_, place = traceback.extract_tb(stop.__traceback__)
+    code = "" if stop.code is None else repr(stop.code)
+    return RunError(
+        f"{name} called sys.exit({code}) in {place.name} ({place.filename}, line {place.lineno})."
+    )
+
+
+def explain_call(error: TypeError, creator: Callable[..., Any], settings: EnvSettings) -> None:
+    """Raise a UsageError if `error` comes of an unknown or missing argument, or a wrong class."""
+    if "gymnasium.Env" in str(error):
+        raise wrong_api(settings.id, "it is not a gymnasium.Env", creator) from error
+    taken, given = parameters(creator), settings.kwargs
+    unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+    if unexpected and unexpected[1] in given:
+        reject_unknown([unexpected[1]], taken, "env.kwargs.")
+    if missing := re.search(r"missing \d+ required \S+ arguments?: '(\w+)'", str(error)):
+        name = missing[1]
+        if name in taken and name not in given and taken[name].default is Parameter.empty:
+            raise UsageError(f"{settings.id} needs env.kwargs.{name}=VALUE.") from error
+
+
+def blame_setting(
+    error: Exception, settings: EnvSettings, probe: Callable[[EnvSettings], object]
+) -> None:
+    """Raise a UsageError if `probe`, which raised `error`, passes without some setting."""
+    if isinstance(error, NameError | SyntaxError | ImportError):
+        return  # a bug, even if only this setting reaches it
+    for typed, without in _omissions(settings):
+        try:
+            probe(without)
+        except Exception:
+            continue
+        *_, place = traceback.extract_tb((error.__cause__ or error).__traceback__)
+        raise UsageError(
+            f"{settings.id} fails with {typed}:\n  {type(error).__name__}: "
+            f"{error.__cause__ or error}\n  ({place.filename}, line {place.lineno})"
+        ) from error
+
+
+def _omissions(settings: EnvSettings) -> Iterator[tuple[str, EnvSettings]]:
+    """Each setting that may be at fault, with the settings without it; lastly all at once.
+
+    A wrapper of the user's own stays, since its errors are bugs unless an argument causes them.
+    """
+    names, kept = [], []
+    for key, value in settings.kwargs.items():
+        names.append(f"env.kwargs.{key}={value}")
+        yield names[-1], replace(settings, kwargs=_without(settings.kwargs, key))
+    for index, wrapper in enumerate(settings.wrappers):
+        spec = {TARGET: wrapper} if isinstance(wrapper, str) else wrapper
+        before, after = settings.wrappers[:index], settings.wrappers[index + 1 :]
+        for key, value in _without(spec, TARGET).items():
+            names.append(f"{key}={value} for {spec[TARGET]} in env.wrappers")
+            yield names[-1], replace(settings, wrappers=[*before, _without(spec, key), *after])
+        if is_gymnasiums(wrapper):
+            names.append(f"{spec[TARGET]} in env.wrappers")
+            yield names[-1], replace(settings, wrappers=[*before, *after])
+        else:
+            kept.append(wrapper)
+    if len(names) > 1:
+        yield ", ".join(names), replace(settings, kwargs={}, wrappers=kept)
+
+
+def is_gymnasiums(wrapper: str | dict[str, Any]) -> bool:
+    return str(wrapper if isinstance(wrapper, str) else wrapper[TARGET]).startswith("gymnasium.")
+
+
+def _without(values: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name != key}
