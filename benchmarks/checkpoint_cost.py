@@ -14,10 +14,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from rlcli.loop.off_policy import OffPolicyLearner
-
 import rlcli
-from rlcli.loop.trainer import Trainer
+from rlcli.run.checkpointer import Checkpointer
 from rlcli.store.manager import CheckpointManager
 
 RUN = (
@@ -31,14 +29,13 @@ def measure(overrides: list[str], folder: Path) -> None:
     save_seconds: list[float] = []
     folder_bytes: list[int] = []
     buffer_bytes: list[int] = []
-    save, prune = Trainer._save, CheckpointManager.prune
+    save, prune = Checkpointer.save, CheckpointManager.prune
 
-    def timed_save(trainer: Trainer) -> None:
+    def timed_save(checkpointer: Checkpointer, progress: dict) -> None:
         started = time.monotonic()
-        save(trainer)
+        save(checkpointer, progress)
         save_seconds.append(time.monotonic() - started)
-        assert isinstance(trainer.learner, OffPolicyLearner)
-        buffer_bytes.append(trainer.learner.replay.columns.nbytes)
+        buffer_bytes.append(checkpointer._learner.replay.columns.nbytes)
 
     def sized_prune(*arguments: Any) -> None:
         """The folder is largest just before old checkpoints go."""
@@ -46,7 +43,7 @@ def measure(overrides: list[str], folder: Path) -> None:
         prune(*arguments)
 
     with (
-        patch.object(Trainer, "_save", timed_save),
+        patch.object(Checkpointer, "save", timed_save),
         patch.object(CheckpointManager, "prune", sized_prune),
     ):
         result = rlcli.train(RUN.split(), overrides, out=folder, quiet=True).result

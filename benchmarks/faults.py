@@ -33,8 +33,10 @@ ALGORITHMS = {
     "ppo": "env=CartPole env.num_envs=4 algo.rollout_steps=32 algo.lr_schedule=linear",
     "a2c": "env=Pendulum env.num_envs=2 env.normalize_obs=true env.normalize_reward=true",
     "sac": f"env=Pendulum {REPLAY} algo.n_step=3",
+    "tqc": f"env=Pendulum {REPLAY} algo.quantiles=5",
     "td3": f"env=Pendulum {REPLAY} env.normalize_obs=true",
     "ddpg": f"env=Pendulum {REPLAY}",
+    "dqn": f"env=CartPole {REPLAY} algo.n_step=3 head.dueling=true",
     "iqn": f"env=CartPole {REPLAY} algo.prioritized=true",
 }
 EVERY_RUN = (

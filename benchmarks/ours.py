@@ -94,6 +94,6 @@ def _play(case: Case, threads: int, clock: Clock) -> None:
 
 @lru_cache(maxsize=1)  # since the clock is running
 def _parameters(agent: Any) -> int:
-    from rlcli.algos.agent import weight_count
+    from rlcli.nets.cost import weight_count
 
     return weight_count(agent)

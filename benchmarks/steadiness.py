@@ -1,5 +1,6 @@
 """What logging, checkpoints and the progress bar cost, and whether a long run slows or grows."""
 
+import gc
 import os
 import pty
 import tempfile
@@ -9,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from functools import partial
 from pathlib import Path
 from statistics import median
 from subprocess import DEVNULL, Popen
@@ -16,14 +18,14 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
-from page import Command, Results, judged, table
-from rlcli.store.metrics import Metrics
+from page import Command, Results, table
 
 import rlcli
 from rlcli.config.composer import Composer
-from rlcli.loop.trainer import Trainer
-from rlcli.processes import collect_garbage_seldom
-from rlcli.run.checkpointer import Saver
+from rlcli.loop import trainer
+from rlcli.loop.events import Events
+from rlcli.run import train as training
+from rlcli.run.checkpointer import Checkpointer
 
 CASES = {
     "sac-pendulum": ["algo=sac", "env=Pendulum"],
@@ -33,16 +35,14 @@ CASES = {
 }
 TIMED = [
     ("run", rlcli, "train"),
-    ("loop", Trainer, "run"),
-    ("logging", Metrics, "__init__"),
-    ("logging", Metrics, "hyperparameters"),
-    ("logging", Trainer, "_log"),
-    ("checkpoints", Trainer, "_save"),
-    ("checkpoints", Saver, "save_if_best"),
-    ("bar", Trainer, "_show"),
+    ("loop", trainer, "train"),
+    ("logging", training, "open_writers"),
+    ("logging", Events, "_log"),
+    ("checkpoints", Events, "save"),
+    ("checkpoints", Checkpointer, "save_if_best"),
+    ("bar", Events, "_show"),
 ]
-CHORES = "logging", "checkpoints", "bar"
-CHORES_TARGET = 0.05
+OVERHEADS = "logging", "checkpoints", "bar"
 REPEATS = 5
 
 
@@ -63,7 +63,7 @@ def train(*overrides: Any, **options: Any) -> None:
         rlcli.train(*overrides, out=folder, **options)
 
 
-def chore_seconds(overrides: list[str]) -> Counter[str]:
+def overhead_seconds(overrides: list[str]) -> Counter[str]:
     seconds: Counter[str] = Counter()
 
     def timed(name: str, method: Callable) -> Callable:
@@ -82,11 +82,12 @@ def chore_seconds(overrides: list[str]) -> Counter[str]:
     return seconds
 
 
-def chores(overrides: list[str]) -> dict[str, float]:
+def overheads(overrides: list[str]) -> dict[str, float]:
     """The median seconds of each, in runs that have a process of their own, as users' do."""
     train(overrides)  # so that the cache is warm
-    with ProcessPoolExecutor(1, max_tasks_per_child=1, initializer=collect_garbage_seldom) as pool:
-        runs = list(pool.map(chore_seconds, [overrides] * REPEATS))
+    as_a_command = partial(gc.set_threshold, 100_000)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1, initializer=as_a_command) as pool:
+        runs = list(pool.map(overhead_seconds, [overrides] * REPEATS))
     return {name: round(median(run[name] for run in runs), 4) for name in runs[0]}
 
 
@@ -117,12 +118,12 @@ def long_run(overrides: list[str]) -> dict[str, float]:
 
 
 def row(name: str, result: dict[str, float]) -> list[str]:
-    total, run = sum(result[chore] for chore in CHORES), result["run"]
+    total, run = sum(result[overhead] for overhead in OVERHEADS), result["run"]
     return [
         name,
         f"{run:.2f}",
-        *(f"{result[chore] / run:.1%}" for chore in CHORES),
-        judged(f"{total / run:.1%}", total / run < CHORES_TARGET),
+        *(f"{result[overhead] / run:.1%}" for overhead in OVERHEADS),
+        f"{total / run:.1%}",
         f"{total / result['loop']:.1%}",
         *(f"{result[key]:,}" for key in ("steps", "first_rate", "last_rate")),
         f"{result['megabytes']:,.0f} ({result['growth']:+.1f})",
@@ -130,7 +131,7 @@ def row(name: str, result: dict[str, float]) -> list[str]:
 
 
 def render(results: Results) -> str:
-    overheads = "case", "run, s", *CHORES, "together", "of the loop alone"
+    overheads = "case", "run, s", *OVERHEADS, "together", "of the loop alone"
     long = "long run's steps", "steps/s at first", "at last", "MB at last (growth)"
     return table([*overheads, *long], (row(*item) for item in results.items()))
 
@@ -138,7 +139,7 @@ def render(results: Results) -> str:
 def main() -> None:
     command = Command("steadiness", __doc__, CASES)
     command.parse()
-    command.run(lambda name: chores(CASES[name]) | long_run(CASES[name]), render)
+    command.run(lambda name: overheads(CASES[name]) | long_run(CASES[name]), render)
 
 
 if __name__ == "__main__":

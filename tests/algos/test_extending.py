@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def example(tmp_path, monkeypatch):
         path.write_text(block)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    sys.modules.pop("parts", None)
+    for name in "parts", "soft_q":
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.usefixtures("example")
@@ -143,6 +145,23 @@ def test_an_off_policy_algorithm_and_its_head_can_be_written_from_nothing(train,
     assert policy.agent.q({"observation": torch.ones(1, 1, 1)})[0].tolist() == pytest.approx(
         [5, 4], abs=0.7
     )
+
+
+@pytest.mark.usefixtures("example")
+def test_the_off_policy_example_runs_as_a_script_and_finds_the_soft_values(train):
+    subprocess.run([sys.executable, "soft_q.py"], check=True)
+    (run,) = Path("outputs").iterdir()
+    assert "name: SoftQ" in (run / "config.yaml").read_text()
+
+    from soft_q import SoftQ
+
+    env = "env=learning_envs:Constant env.kwargs.actions=discrete env.max_episode_steps=5"
+    settings = "algo.gamma=0.5 algo.temperature=2 algo.tau=0.5 algo.lr=0.05 algo.warmup_steps=20"
+    run = train(env, settings, "steps=300 algo.hidden=[8] algo.prioritized=true", algo=SoftQ)
+    agent = rlcli.load(run).agent
+    # Both actions pay 1, so q = 1 + 0.5 * (q + 2 log 2).
+    q = agent.q(agent.online, {"observation": torch.ones(1, 1, 1)})
+    assert q[0].tolist() == pytest.approx([2 + 2 * np.log(2)] * 2, abs=0.05)
 
 
 def test_the_python_examples_run():
