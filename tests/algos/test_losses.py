@@ -9,7 +9,7 @@ from torch import tensor
 from torch.testing import assert_close
 
 from rlcli.algos.losses import clipped_surrogate, clipped_value_error, quantile_huber, standardized
-from rlcli.buffers.returns import generalized_advantages
+from rlcli.buffers.rollout import generalized_advantages
 
 
 def test_the_surrogate_stops_gaining_outside_the_clip_range_but_never_stops_losing():
