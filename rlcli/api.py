@@ -1,7 +1,6 @@
 """The Python API. It reads the same configs and writes the same folders as the command line."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -68,8 +67,6 @@ def train(
 
     >>> train("algo.lr=1e-3", algo="sac", env="Pendulum", overrides={"algo.hidden": [64, 64]})
     """
-    if (here := os.getcwd()) not in sys.path:  # as on the command line, for module:EnvClass
-        sys.path.append(here)
     factory = _factory(env)
     if env is not None:
         settings["env"] = name_of(factory) if factory else env

@@ -8,11 +8,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
 from types import FrameType
 
 from rlcli.cli import COMMANDS
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
+from rlcli.user_modules import temporary_import_path
 
 
 def usage() -> str:
@@ -63,25 +63,14 @@ def _interrupt(signum: int, frame: FrameType | None) -> None:
     raise Interrupted(signum)
 
 
-def _is_in_run(folder: Path) -> bool:
-    """Libraries try optional imports, which a file in someone else's run must not answer."""
-    marks = "checkpoints/*/policy.json", "policy.safetensors"
-    return any(any(folder.glob(mark)) for mark in marks)
-
-
 def run() -> None:
     """The entry point of the process."""
-    argv = sys.argv[1:]
     signal.signal(signal.SIGTERM, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
-    # The user's modules are importable, but last, so that none can stand in for a library.
-    here = os.getcwd()
-    sys.path[:] = [path for path in sys.path if path not in ("", here)]
-    if argv[:1] == ["train"] or not _is_in_run(Path(here)):
-        sys.path.append(here)
     gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
-    status = main(argv)
+    with temporary_import_path():
+        status = main(sys.argv[1:])
     if "triton" not in sys.modules:  # which reports at length whatever is left uncollected
         gc.freeze()  # spares the collector a last walk over torch's objects
     sys.exit(status)

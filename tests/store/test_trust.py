@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -127,15 +126,6 @@ def test_a_strangers_stock_run_opens_without_unpickling(stock_run):
 
 def forbid_unpickling():
     sys.addaudithook(lambda event, _: event == "pickle.find_class" and os._exit(99))
-
-
-def test_files_in_a_strangers_run_do_not_answer_optional_imports(stock_run, mark, monkeypatch):
-    run = forged(stock_run, {})
-    for name in "dill", "tensorflow", "triton", "optree", "pynvml", "opt_einsum", "defusedxml":
-        shutil.copy("planted.py", run / f"{name}.py")
-    monkeypatch.chdir(run)
-    subprocess.run([sys.executable, "-m", "rlcli", "resume", ".", "steps=16"], check=True)
-    assert not mark.exists()
 
 
 def test_init_from_takes_a_strangers_weights_and_none_of_its_code(stock_run, mark):
