@@ -1,5 +1,6 @@
 """A run's checkpoints: adding one atomically, pruning old ones, finding the one a user means."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, 
 from rlcli.store.files import require_plain, sync
 from rlcli.store.folder import CONFIG
 from rlcli.store.trust import is_own
-from rlcli.user_modules.ownership import run_around, was_made_here
+from rlcli.user_modules.ownership import claim, is_strangers, run_around
 
 BEST = "best"
 _SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
@@ -85,10 +86,11 @@ class CheckpointManager:
                     f"{folder} is a symlink to {folder.readlink()}, where rlcli would read, write "
                     "and delete files. If you made that link, pass trust=true."
                 )
+            require_plain(Path(os.path.realpath(folder)))
 
     def _was_moved_by_owner(self, link: Path) -> bool:
         """Whether this user trained the run here, and the link leads to that run's own files."""
-        for newest in self.newest_first()[:2] if was_made_here(self._run_path) else ():
+        for newest in () if is_strangers(self._run_path) else self.newest_first()[:2]:
             with suppress(UsageError):
                 has_replay = any((link / part.file_name).exists() for part in newest.segments)
                 if link == self.folder or has_replay:
@@ -99,6 +101,8 @@ class CheckpointManager:
         """Before a resume: undo what a kill in the middle of `add` or `prune` left behind."""
         self.require_contained(trust, self.folder, self.replay_folder)
         require_plain(*self.folder.glob("*"))
+        if trust:
+            claim(self._run_path)
         for path in self.folder.glob(".*.old"):
             if not (final := self.folder / path.stem[1:]).exists():
                 path.rename(final)

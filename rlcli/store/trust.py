@@ -17,7 +17,7 @@ from rlcli.errors import UsageError
 from rlcli.settings import TARGET
 from rlcli.store.folder import RunFolder
 from rlcli.user_modules import prefer, sources
-from rlcli.user_modules.ownership import digest, records_folder
+from rlcli.user_modules.ownership import claim, data_folder, digest, run_around
 
 NETWORK_KEYS = ("algo", "head", "encoder")
 
@@ -28,6 +28,8 @@ _DOTTED_NAME = re.compile(r"(?!\d)\w+[.:]")
 
 def remember(config: Mapping[str, Any], run_path: Path) -> None:
     """Record that `config` is this user's own, and the folders that its modules were found in."""
+    if run_around(run_path) != run_path.resolve():  # the run is new, not someone's being resumed
+        claim(run_path)
     folders = sorted({folder for path in imports(config) for folder in _folders(path)})
     with suppress(OSError):  # then loading the run takes trust=true, which is no reason to stop
         records = _records(config)
@@ -40,8 +42,8 @@ def require(
 ) -> None:
     """Refuse a stranger's config that names code, and make the run's own modules importable."""
     named = imports({key: config.get(key) for key in NETWORK_KEYS} if networks_only else config)
-    folders = _recorded_folders(config, where) if named else []
-    if folders is None and not trust:
+    folders = _recorded_folders(config, where) if imports(config) else []
+    if named and folders is None and not trust:
         raise UsageError(
             f"{where} was not made by you here, or has been edited, and opening it would import "
             f"and run: {', '.join(map(repr, named))}. If you trust it, pass trust=true."
@@ -125,7 +127,7 @@ def _folders(path: str) -> list[str]:
 
 def _records(config: Mapping[str, Any]) -> Path:
     """The folder with a file for each run that has `config`. Its name must never change."""
-    return records_folder() / digest(repr(sorted(_leaves(config))))
+    return data_folder() / "trusted" / digest(repr(sorted(_leaves(config))))
 
 
 def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, str]]:

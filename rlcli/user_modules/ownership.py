@@ -27,16 +27,22 @@ def run_around(folder: Path) -> Path | None:
 
 
 def is_strangers(folder: Path) -> bool:
-    return (run := run_around(folder)) is not None and not was_made_here(run)
+    """Whether `folder` is in a run that this user has neither made there nor claimed."""
+    return (run := run_around(folder)) is not None and not _claim_file(run).exists()
 
 
-def was_made_here(run_path: Path) -> bool:
-    return any(records_folder().glob(f"*/{digest(run_path.resolve())}"))
+def claim(run_path: Path) -> None:
+    with suppress(OSError):  # then it takes trust=true, which is no reason to stop
+        _claim_file(run_path).parent.mkdir(parents=True, exist_ok=True)
+        _claim_file(run_path).touch()
 
 
-def records_folder() -> Path:
-    """Where `store.trust` records this user's runs, as <config's digest>/<path's digest>."""
-    return Path(os.environ.get("RLCLI_DATA_DIR") or platformdirs.user_data_dir("rlcli"), "trusted")
+def _claim_file(run_path: Path) -> Path:
+    return data_folder() / "owned" / digest(run_path.resolve())
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("RLCLI_DATA_DIR") or platformdirs.user_data_dir("rlcli"))
 
 
 def digest(text: str | bytes | Path) -> str:
