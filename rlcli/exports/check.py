@@ -16,7 +16,7 @@ from rlcli.spaces import MASK, Arrays, Part, Spaces, join
 
 _BATCH_SIZES, _STEPS = (1, 7), 16
 _TOLERANCE = 1e-4  # of the largest action seen, or of 1 if that is less
-_TIES = 0.02  # the share of discrete choices that may differ, as rounding can tip a near tie
+_TIES = 0.02  # the fraction of discrete actions that may differ, as rounding can flip an argmax
 
 
 class Agreement(NamedTuple):
@@ -85,7 +85,7 @@ def _play(
 def _observations(
     part: Part, moments: Moments | None, size: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Near what training saw, where that is known: far from it, all would be clipped alike."""
+    """Random ones near the running mean, if there is one: far from it, all would be clipped."""
     space, shape = part.space, (size, *part.shape)
     if not isinstance(space, Box):
         starts, counts = (np.reshape(numbers, part.shape) for numbers in part.options)

@@ -1,4 +1,4 @@
-"""A policy's deterministic step as a function without memory, and that function as ONNX."""
+"""A policy's deterministic step as a stateless function, and that function as ONNX."""
 
 import logging
 import warnings
@@ -21,7 +21,7 @@ _MAX_BYTES = 2_000_000_000  # one protobuf message holds under 2 GiB
 
 
 class PolicyGraph(nn.Module):
-    """What `Policy` remembers comes in and goes out as state, which is zero as an episode begins.
+    """A policy whose recurrent state and stacked frames are inputs and outputs, zero at a reset.
 
     Inputs: the observation's parts, any mask, the state. Outputs: the action's parts, the state.
     """
@@ -30,12 +30,12 @@ class PolicyGraph(nn.Module):
         super().__init__()
         self.agent, self.spaces = agent, agent.blueprint.spaces
         self.examples = {k: torch.from_numpy(v) for k, v in self.spaces.frames(2).items()}
-        state = self._memories() | self._earlier_frames()
+        state = self._recurrent_state() | self._earlier_frames()
         self.examples |= {STATE + name: zeros for name, zeros in state.items()}
         self.state_names = list(state)
         self.output_names = [*agent.actions.names, *(NEXT_STATE + name for name in state)]
 
-    def _memories(self) -> Tensors:
+    def _recurrent_state(self) -> Tensors:
         """The agent's state, less a critic's and what acting leaves alone, such as noise."""
         blank = {name: torch.zeros(2, size) for name, size in self.agent.state_sizes.items()}
         frames = self.spaces.frames(2, self.spaces.frame_stack)
@@ -118,7 +118,7 @@ def _squeeze(x: Any, dim: int) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter's warnings are about its own workings; the check says if the result is right."""
+    """Silence the exporter's warnings about its internals. The check says if the result is right."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -47,7 +47,7 @@ def can_draw() -> bool:
 
 
 def make_report(folders: Sequence[Path], options: ReportOptions) -> Report:
-    """Returns of different envs share no scale, so each env is compared on its own."""
+    """Compare each env's runs on their own, since returns of different envs share no scale."""
     if options.metric in ("step", "seconds"):
         raise UsageError(f"metric={options.metric} is an axis. Name a curve, such as eval/return.")
     reader = Reader([options.metric] if options.metric else RETURNS)

@@ -26,7 +26,7 @@ class Curve:
 
 
 def score_at(record: Record, metric: str, step: int) -> float | None:
-    """None where the log does not reach: a score is never extrapolated."""
+    """The metric at `step`, or None where the log does not reach: it is never extrapolated."""
     if metric not in record.series or step > record.steps:
         return None
     steps, _, values = record.series[metric]
@@ -37,8 +37,8 @@ def score_at(record: Record, metric: str, step: int) -> float | None:
 
 
 def curve(records: Sequence[Record], metric: str, axis: Axis) -> Curve | None:
-    """Over the stretch that all runs cover, so that no run's end shows as a jump."""
-    logs = [_thinned(run.series[metric]) for run in records if metric in run.series]
+    """The IQM and its band over the range that all runs cover, so no run's end shows as a jump."""
+    logs = [_downsampled(run.series[metric]) for run in records if metric in run.series]
     if not logs:
         return None
     xs = [log[AXES[axis]] for log in logs]
@@ -53,8 +53,8 @@ def curve(records: Sequence[Record], metric: str, axis: Axis) -> Curve | None:
     return Curve(metric, axis, grid.tolist(), iqm(values).tolist(), low, high)
 
 
-def _thinned(series: np.ndarray) -> np.ndarray:
-    """Average a long log in stretches, rather than pick points from its noise."""
+def _downsampled(series: np.ndarray) -> np.ndarray:
+    """Downsample a long log by averaging bins, since single points are noisy."""
     count = series.shape[1]
     if count <= _POINTS:
         return series

@@ -54,7 +54,7 @@ def is_under(key: str, parent: str) -> bool:
 
 
 def _value(settings: dict[str, Any], key: str) -> Any:
-    """1.0 is the same as 1, and an empty group of settings is the same as none."""
+    """A setting in comparable form: 1.0 as 1, and an empty group of settings as None."""
     value = settings.get(key)
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -78,7 +78,7 @@ def differing(groups: Sequence[Cohort]) -> list[str]:
 
 
 def labels(groups: Sequence[Cohort]) -> list[str]:
-    """An algorithm or a preset stands for all the settings that come with it."""
+    """Name each group. An algorithm or a preset stands for the settings that come with it."""
     named = {}
     for same_algo in partition(groups, lambda group: repr(group.settings.get("algo.name"))):
         presets = partition(same_algo, lambda group: repr(group.settings.get("preset")))
@@ -92,7 +92,7 @@ def labels(groups: Sequence[Cohort]) -> list[str]:
 
 
 def _briefly(values: Sequence[Any]) -> list[str]:
-    """A search draws numbers with 17 digits. Four will do, if they keep the values apart."""
+    """The values as text, with floats cut to four digits if that keeps them distinct."""
     exact = [written(value) for value in values]
     brief = [f"{value:.4g}" if isinstance(value, float) else written(value) for value in values]
     return brief if len(set(brief)) == len(set(exact)) else exact

@@ -21,7 +21,7 @@ from rlcli.user_modules.ownership import run_around
 Status = Literal["finished", "unfinished", "failed", "damaged"]
 STEP, SECONDS, VALUE = range(3)  # the rows of a series
 _MAX_LINE_BYTES, _MAX_BAD_LINES = 1_000_000, 100
-_NO_NEW_TREATMENT = ("steps", "max_time", "target_return", "env.id")  # if a resume changes them
+_MAY_CHANGE = ("steps", "max_time", "target_return", "env.id")  # on resume, within a group
 
 
 @dataclass(eq=False)
@@ -68,7 +68,7 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
 
 
 def _is_unsafe_link(path: Path) -> bool:
-    """One that leads out of a run or a sweep, or up to a folder such as /."""
+    """Whether `path` is a symlink inside a run or a sweep, or to an ancestor such as /."""
     if not path.is_symlink():
         return False
     return bool(run_around(path.parent)) or path.resolve() in path.parent.resolve().parents
@@ -93,7 +93,7 @@ class Reader:
         self._decode = msgspec.json.Decoder(self._line).decode
 
     def read(self, path: Path) -> Record:
-        """One bad folder must not cost the report, so it is recorded as damaged."""
+        """Read a run. One that cannot be read is marked as damaged, and the report goes on."""
         try:
             return self._read(path)
         except (OSError, ValueError, OverflowError, RecursionError) as error:
@@ -129,7 +129,7 @@ class Reader:
         return record
 
     def _rows(self, path: Path) -> Iterator[tuple[float, ...]]:
-        """A line that a kill tore is passed over."""
+        """The log's rows, skipping a line that a kill left incomplete."""
         bad_lines = 0
         for line in _lines(path):
             try:
@@ -154,7 +154,7 @@ def _history(folder: RunFolder) -> dict[str, str]:
     return {
         key: ", then ".join(written(v) + f" from step {n:,}" * (n > 0) for n, v in timeline.items())
         for key, timeline in timelines.items()
-        if key.startswith("code.") or (len(timeline) > 1 and key not in _NO_NEW_TREATMENT)
+        if key.startswith("code.") or (len(timeline) > 1 and key not in _MAY_CHANGE)
     }
 
 

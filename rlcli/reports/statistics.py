@@ -39,7 +39,7 @@ def _middle(size: int) -> slice:
 
 @cache
 def _iqm_weights(size: int) -> np.ndarray:
-    """A resample's IQM is a weighted sum of the sorted scores, whatever those scores are."""
+    """For each resample, the weights by which its IQM is a sum of the sorted scores."""
     ranks = np.sort(_resamples(size, 0))[:, _middle(size)]
     return np.asarray(_counts(ranks, size) / ranks.shape[1])
 

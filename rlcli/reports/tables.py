@@ -60,7 +60,7 @@ def _encoded(rows: Iterable[Row]) -> bytes:
 
 
 def _inert(cell: Any) -> Any:
-    """An apostrophe stops a spreadsheet from running text as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
         is_negative_number = re.fullmatch(r"-\d+(\.\d+)?(e[-+]\d+)?", cell)
         return cell if is_negative_number else f"'{cell}"

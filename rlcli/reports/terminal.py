@@ -32,7 +32,7 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
 
 
 def _runs(report: Report) -> Iterator[str]:
-    yield f"Runs: {census(report.runs)}"
+    yield f"Runs: {status_counts(report.runs)}"
     odd = [run for run in report.runs if run.note or run.status != "finished"]
     odd.sort(key=lambda run: run.status not in ("failed", "damaged"))
     for run in odd[:_RUNS_SHOWN]:
@@ -47,7 +47,7 @@ def basis(comparison: Comparison) -> str:
     return f"{comparison.metric} at {'the end of each run' if step is None else f'step {step:,}'}"
 
 
-def census(runs: Iterable[RunRow]) -> str:
+def status_counts(runs: Iterable[RunRow]) -> str:
     counts = Counter(run.status for run in runs)
     return ", ".join(f"{counts[kind]:,} {kind}" for kind in get_args(Status) if counts[kind])
 
@@ -76,5 +76,5 @@ def cells(group: Group) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Names come from anyone's folders: none may move a cursor or break a line."""
+    """Escape control characters, since names come from anyone's folders."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -128,7 +128,7 @@ class Checkpoint:
             raise DamagedError(self.path / f"{part}.json", "cannot be decoded") from error
 
     def _read(self, path: Path) -> bytes:
-        """Only damage is a reason to fall back to an older checkpoint; a refusal is none."""
+        """Read one file. Only a DamagedError lets a resume fall back to an older checkpoint."""
         limit = MAX_TEXT_BYTES if path.suffix == ".json" else machine.memory() // 2
         try:
             return read_file(Path(os.path.realpath(path)) if self._trust else path, limit)

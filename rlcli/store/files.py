@@ -46,7 +46,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Afterwards `path` holds all of `content`, or else is as it was."""
+    """Write atomically: afterwards `path` holds all of `content`, or else is as it was."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     try:

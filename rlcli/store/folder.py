@@ -41,7 +41,7 @@ for _tag in "set", "binary", "timestamp", "omap", "pairs":
 
 
 def _parse_yaml(content: bytes) -> Any:
-    """Measure it first: aliases can grow exponentially, and deep nesting overflows C's stack."""
+    """Parse YAML within limits: aliases can grow exponentially, and nesting can crash libyaml."""
     size = aliased = 0.0
     sizes: dict[str, float] = {}  # by anchor
     parents: list[tuple[str, float]] = []
@@ -65,7 +65,7 @@ def _parse_yaml(content: bytes) -> Any:
 
 
 def require_no_link_in_run(folder: Path) -> None:
-    """Before writing into `folder`, which may be a link such as a stranger's `videos`."""
+    """Refuse an output folder that is a symlink inside a run, such as a stranger's `videos`."""
     if folder.is_symlink() and run_around(folder.parent):
         require_plain(folder)
 
@@ -111,7 +111,7 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        """As it was given, unless an env has changed the working folder since."""
+        """The path as it was given, unless an env has changed the working folder since."""
         with suppress(FileNotFoundError):  # to one that is gone
             if self._given.absolute() == self._absolute:
                 return self._given
@@ -126,7 +126,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, however that happens."""
+        """Hold the run's lock. The system releases it when the process ends, even by a kill."""
         lock = FileLock(self.path / ".lock", blocking=False)
         with writing(self.path):
             names = ".lock", CONFIG, ORIGIN, RESULT, FAILURE, METRICS
@@ -144,7 +144,7 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> dict[str, Any]:
-        """As plain data: nothing in it is interpolated."""
+        """The config as plain data: nothing in it is interpolated."""
         path = self.path / CONFIG
         try:
             config = _parse_yaml(read_file(path, _MAX_CONFIG_BYTES))

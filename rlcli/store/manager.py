@@ -46,7 +46,7 @@ class CheckpointManager:
         try:
             write_checkpoint(draft, parts, segments)
         except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)  # on a full disk, the room matters
+            shutil.rmtree(draft, ignore_errors=True)  # free the space, since the disk may be full
             raise
         if final.exists():
             final.rename(replaced)
@@ -57,7 +57,7 @@ class CheckpointManager:
     def prune(self, keep: int) -> None:
         checkpoints = self.newest_first()
         for checkpoint in checkpoints[keep:]:
-            # Out of sight first, so that a kill cannot leave half a checkpoint under a real name.
+            # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
             shutil.rmtree(checkpoint.path.rename(self.folder / f".{checkpoint.path.name}.draft"))
         needed: set[str] = set()
         for checkpoint in checkpoints[:keep]:
@@ -111,7 +111,7 @@ class CheckpointManager:
 
 
 def is_checkpoint(path: Path) -> bool:
-    """A run folder is not one, even where its owner keeps runs in a folder called checkpoints."""
+    """Whether `path` is one checkpoint. A run is not, even in a folder called checkpoints."""
     if (path / CONFIG).exists() or not path.is_dir():
         return False
     parent = path.resolve().parent

@@ -24,7 +24,7 @@ def home_of(checkpoint: Path) -> Path:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """A failure leaves any earlier file at `path` as it was."""
+    """Write atomically: a failure leaves any earlier file at `path` as it was."""
     require_no_link_in_run(path.parent)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
