@@ -118,7 +118,7 @@ def _squeeze(x: Any, dim: int) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Silence the exporter's warnings about its internals. The check says if the result is right."""
+    """Silence the exporter's warnings about its internals. The result is checked afterwards."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -48,24 +49,34 @@ def require(
             f"{where} was not made by you here, or has been edited, and opening it would import "
             f"and run: {', '.join(map(repr, named))}. If you trust it, pass trust=true."
         )
-    here, places = os.getcwd(), where.resolve().parents
-    # Then the working folder may be a copy of the run's project, or that project moved.
-    moved_here = Path(here) in places and not any(is_own(config, p) for p in (where, *places))
-    order = [here] * trust + (folders or []) + [here] * (trust and moved_here)
-    for folder in order:
+    here, parents = os.getcwd(), where.resolve().parents
+    # If so, the working folder may be the run's project, moved or copied.
+    has_moved_here = Path(here) in parents and not any(is_own(config, p) for p in (where, *parents))
+    if trust:
+        prefer(here)
+    for folder in folders or ():
         prefer(folder)
-    for name in {_top(path) for path in named} if folders and not trust else ():
-        found = sources.own_spec(name, here)
-        if not (found and found.origin) or sources.library_spec(name):
-            continue
-        if set(sources.folders_of(found)).isdisjoint(order) and not moved_here:
-            raise UsageError(
-                f"{where} was made with a module {name} that has left {order[0]}. "
-                f"If {found.origin} is that module, pass trust=true."
-            )
-        if moved_here and here not in sources.folders_of(found):
-            say(f"Using {found.origin}, which the run was made with. trust=true looks here first.")
+    if trust and has_moved_here:
+        prefer(here)
+    if folders and not trust:
+        for name in {*map(_top, named)}:
+            _require_recorded(name, folders, has_moved_here)
     sources.require_no_rivals(named)
+
+
+def _require_recorded(name: str, folders: list[str], has_moved_here: bool) -> None:
+    """Refuse another project's module in place of a run's own, which has left its `folders`."""
+    found = sources.own_spec(name, os.getcwd())
+    if not (found and found.origin) or sources.library_spec(name):
+        return
+    if not has_moved_here and set(sources.folders_of(found)).isdisjoint(folders):
+        raise UsageError(
+            f"The run was made with a module {name} that has left {folders[0]}. "
+            f"If {found.origin} is that module, pass trust=true."
+        )
+    rival = PathFinder.find_spec(name, [os.getcwd()])
+    if has_moved_here and rival and rival.origin != found.origin:
+        say(f"Using the run's own {found.origin}. With trust=true, it takes {rival.origin}.")
 
 
 def is_own(config: Mapping[str, Any], run_path: Path) -> bool:
