@@ -1,6 +1,7 @@
 """Digests of the user's code, by which a run notices that its env or networks were edited."""
 
 import ast
+import dis
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rlcli.store import trust
@@ -26,8 +28,7 @@ def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
     `objects` are factories, classes or entry points. What they hold that is in no module, such as
     a lambda's code and captured values, goes under "<script>".
     """
-    paths = trust.imports(config)
-    paths += [item for item in objects if isinstance(item, str)]
+    paths = [*trust.imports(config), *(item for item in objects if isinstance(item, str))]
     names = [path[len("__main__:") :] for path in paths if path.startswith("__main__")]
     objects += tuple(getattr(sys.modules["__main__"], name, None) for name in names)
     reader = _Reader()
@@ -48,7 +49,9 @@ def _module_digest(spec: ModuleSpec | None, file: Path) -> str:
     notes = vars(spec) if spec else {}
     if "rlcli_digest" not in notes:
         source = Path(notes.get("origin") or file).read_bytes()
-        with suppress(SyntaxError, ValueError):  # without comments, layout and line ends
+        with suppress(
+            SyntaxError, ValueError, RecursionError
+        ):  # without comments, layout and line ends
             source = ast.unparse(ast.parse(source)).encode()
         notes["rlcli_digest"] = digest(source)[:16]
     return str(notes["rlcli_digest"])
@@ -65,18 +68,22 @@ class _Reader:
         if name := _import_path(value):
             self.modules.add(name := name.removeprefix(f"{sources.ALIAS}."))
             return name
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "a cycle"  # holding the value keeps its id from reuse
+            with suppress(Exception):  # an object that cannot be read is no reason to stop a run
+                self._seen[id(value)] = value, digest(self._text(value))
+        return self._seen[id(value)][1]
+
+    def _text(self, value: Any) -> str:
         if (parts := _parts(value)) is None:
             return re.sub(r" at 0x\w+", "", repr(value))
-        if id(value) in self._seen:
-            return self._seen[id(value)][1]
-        self._seen[id(value)] = value, "a cycle"  # holding the value keeps its id from reuse
-        contents = [self.read(part) for part in parts]
-        text = repr(sorted(contents) if isinstance(value, set | frozenset) else contents)
-        self._seen[id(value)] = value, digest(text)
-        return digest(text)
+        texts = [self.read(part) for part in parts]
+        return repr(sorted(texts) if isinstance(value, set | frozenset) else texts)
 
 
 def _import_path(value: Any) -> str | None:
+    if isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value):
+        return value
     if isinstance(value, ModuleType):
         return value.__name__
     if isinstance(value, FunctionType | type) and value.__module__ != "__main__":
@@ -89,12 +96,15 @@ def _parts(value: Any) -> Any:
     match value:
         case FunctionType():
             code, scope = value.__code__, value.__globals__
-            used = {name: scope[name] for name in _names(code) if name in scope}
+            used = {name: scope.get(name) for name in _operands(code, "LOAD_GLOBAL")}
             return code, value.__defaults__, value.__kwdefaults__, value.__closure__, used
         case CellType() if value != CellType():  # it is not empty
             return [value.cell_contents]
         case CodeType():
-            return value.co_code, value.co_names, value.co_consts
+            modules = [f"{name}:_" for name in _operands(value, "IMPORT_NAME")]
+            return value.co_code, value.co_names, value.co_consts, modules
+        case str() if spec := gymnasium.registry.get(value):
+            return value.encode(), spec.entry_point, spec.kwargs
         case type():
             members = vars(value).items()
             return value.__bases__, {k: v for k, v in members if callable(v) or k[0] != "_"}
@@ -117,8 +127,10 @@ def _parts(value: Any) -> Any:
     return (type(value), vars(value)) if is_users and hasattr(value, "__dict__") else None
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _operands(code: CodeType, operation: str) -> Iterator[str]:
+    """The names that `code`, or a function within it, gives to a bytecode operation."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == operation:
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _operands(instruction.argval, operation)

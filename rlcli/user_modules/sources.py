@@ -105,7 +105,7 @@ def _specs(path: str, is_named: bool) -> Iterator[ModuleSpec]:
 def _imports(source: bytes, package: str) -> list[str]:
     """What a module's statements import, and the entry points that its strings name."""
     paths = []
-    with suppress(SyntaxError, ValueError):  # native code, or an error that importing reports
+    with suppress(SyntaxError, ValueError, RecursionError):  # native code, or importing reports it
         for node in ast.walk(ast.parse(source)):
             match node:
                 case ast.Import(names):

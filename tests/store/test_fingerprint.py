@@ -81,10 +81,22 @@ def test_factories_differ_by_code_and_by_captured_values():
     assert len(set(first)) == len(first)
 
 
+def test_a_factory_brings_the_modules_of_what_it_imports_or_makes(game, monkeypatch):
+    def make():
+        import late  # noqa: F401
+
+        return gym.make("Registered-v0")
+
+    spec = gym.envs.registration.EnvSpec("Registered-v0", "registered:Env")
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert {"late", "registered"} <= fingerprint({}, make).keys()
+
+
 def test_a_scripts_class_has_one_digest_in_every_process():
     script = """
+import os
 from rlcli.store.fingerprint import fingerprint
-PAY, LOCK = {pay}, object()
+PAY, LOCK, step = {pay}, object(), os.getpid()
 class Env:
     kinds = {{"a", "b", "c", "d"}}
     def step(self):
