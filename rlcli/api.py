@@ -19,7 +19,7 @@ from rlcli.console import voice
 from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvFactory, name_of
 from rlcli.errors import UsageError
-from rlcli.loop.trainer import Callback, LogEvent
+from rlcli.loop.logger import Callback, LogEvent
 from rlcli.paths import user_path
 from rlcli.policy import Policy
 from rlcli.run import load as loading

@@ -63,7 +63,7 @@ def make_report(folders: Sequence[Path], options: ReportOptions) -> Report:
 
 
 def _require_known(records: Sequence[Record], metric: str | None, ignore: Sequence[str]) -> None:
-    keys = {str(key) for record in records for key in record.settings}
+    keys = {key for record in records for key in record.settings}
     for ignored in ignore:
         if not any(is_under(key, ignored) for key in keys):
             raise UsageError(

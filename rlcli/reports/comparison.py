@@ -120,10 +120,9 @@ def compare(
     groups = [group for group, _ in ranked]
     scored = [group for group in groups if group.scores]
     for group in scored[1:]:
-        group.beats_first, group.beats_first_ci95 = _improvement(group, scored[0])
-    pairs = [
-        Pair(a.label, b.label, *_improvement(a, b)) for a, b in permutations(scored[:LEADERS], 2)
-    ]
+        group.beats_first, group.beats_first_ci95 = improvement(group.scores, scored[0].scores)
+    matches = permutations(scored[:LEADERS], 2)
+    pairs = [Pair(a.label, b.label, *improvement(a.scores, b.scores)) for a, b in matches]
 
     warnings = list(_warnings(groups))
     if metric is None and scored_by == TRAIN_RETURN:
@@ -187,10 +186,6 @@ def _group(
         low, high = iqm_interval(np.array(scores)).tolist()
         group.iqm_ci95 = low, high
     return group
-
-
-def _improvement(group: Group, other: Group) -> tuple[float, Interval | None]:
-    return improvement(np.array(group.scores), np.array(other.scores))
 
 
 def _warnings(groups: Sequence[Group]) -> Iterator[str]:

@@ -37,7 +37,7 @@ def env_of(record: Record) -> str:
 
 def cohorts(records: Sequence[Record], ignore: Collection[str]) -> list[Cohort]:
     left_out = {*_BOOKKEEPING, *_INCIDENTAL, *ignore}
-    keys = {str(key) for record in records for key in record.settings}
+    keys = {key for record in records for key in record.settings}
     kept = sorted(key for key in keys if not any(is_under(key, other) for other in left_out))
     found = [
         Cohort({key: runs[0].settings[key] for key in kept if key in runs[0].settings}, runs)

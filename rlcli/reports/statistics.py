@@ -23,7 +23,7 @@ def iqm_interval(scores: np.ndarray) -> np.ndarray:
     return np.quantile(_iqm_weights(len(scores)) @ np.sort(scores, 0), _TAILS, axis=0)
 
 
-def improvement(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, Interval | None]:
+def improvement(ours: list[float], theirs: list[float]) -> tuple[float, Interval | None]:
     """The chance that a run of ours scores above one of theirs. A tie counts half."""
     wins = (np.sign(np.sort(ours)[:, None] - np.sort(theirs)) + 1) / 2
     if min(wins.shape) < 2:

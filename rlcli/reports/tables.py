@@ -47,9 +47,8 @@ def _curves(report: Report) -> Iterator[Row]:
         for group in env.groups:
             for curve in group.curves:
                 blank = [None] * len(curve.x)
-                for point in zip(
-                    curve.x, curve.iqm, curve.low or blank, curve.high or blank, strict=True
-                ):
+                points = curve.x, curve.iqm, curve.low or blank, curve.high or blank
+                for point in zip(*points, strict=True):
                     yield [env.env, group.label, curve.metric, curve.axis, *point]
 
 

@@ -51,16 +51,12 @@ def write_checkpoint(folder: Path, parts: dict[str, Any], segments: Sequence[Seg
     """Write each of `parts` ("policy", "training") as a JSON and a safetensors file."""
     checksums = {}
     for part, data in parts.items():
-        for name, content in zip(_file_names(part), tree.dumps(data), strict=True):
-            write_new(folder / name, content)
-            checksums[name] = zlib.crc32(content)
+        for suffix, content in zip(("json", "safetensors"), tree.dumps(data), strict=True):
+            write_new(folder / f"{part}.{suffix}", content)
+            checksums[f"{part}.{suffix}"] = zlib.crc32(content)
     manifest = {"format": FORMAT, "crc32": checksums, "replay": segments}
     write_new(folder / MANIFEST, json.dumps(manifest).encode())
     sync(folder, *folder.iterdir())
-
-
-def _file_names(part: str) -> tuple[str, str]:
-    return f"{part}.json", f"{part}.safetensors"
 
 
 class Checkpoint:
@@ -120,8 +116,8 @@ class Checkpoint:
         return self._checked(self.run_path / "replay" / segment.file_name, segment.checksum)
 
     def _part(self, part: str) -> dict[str, Any]:
-        sums = self._manifest[1]
-        contents = [self._checked(self.path / name, sums.get(name)) for name in _file_names(part)]
+        sums, names = self._manifest[1], (f"{part}.json", f"{part}.safetensors")
+        contents = [self._checked(self.path / name, sums.get(name)) for name in names]
         try:
             return dict(tree.loads(*contents))
         except _DECODING_ERRORS as error:

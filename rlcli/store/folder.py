@@ -3,7 +3,6 @@
 import importlib.metadata
 import itertools
 import json
-import math
 import os
 import platform
 import re
@@ -25,11 +24,10 @@ from rlcli.store.files import read_file, replace_file, require_plain, write_json
 from rlcli.user_modules.ownership import run_around
 
 CONFIG, ORIGIN, RESULT, FAILURE = "config.yaml", "origin.json", "result.json", "failure.txt"
-METRICS, EVENTS_PREFIX = "metrics.jsonl", "events.out.tfevents."
-EVENTS = "events.out.tfevents.*.rlcli.*"  # a glob
+METRICS, EVENTS = "metrics.jsonl", "events.out.tfevents.*.rlcli.*"
 _OWN_NAMES = (CONFIG, ORIGIN, RESULT, METRICS, "checkpoints", "replay")
 _PACKAGES = ("rlcli", "torch", "gymnasium", "numpy", "hydra-core", "mujoco", "ale-py", "box2d")
-_MAX_CONFIG_BYTES, _MAX_ALIASED_BYTES, _MAX_DEPTH = 4_000_000, 20_000, 50
+_MAX_CONFIG_BYTES, _MAX_ALIASES, _MAX_DEPTH = 4_000_000, 10, 50
 
 
 class _ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -42,25 +40,17 @@ for _tag in "set", "binary", "timestamp", "omap", "pairs":
 
 def _parse_yaml(content: bytes) -> Any:
     """Parse YAML within limits: aliases can grow exponentially, and nesting can crash libyaml."""
-    size = aliased = 0.0
-    sizes: dict[str, float] = {}  # by anchor
-    parents: list[tuple[str, float]] = []
+    parents: list[str | None] = []  # their anchors
+    aliases = 0
     for event in yaml.parse(content, _ConfigLoader):
-        match event:
-            case yaml.ScalarEvent():
-                sizes[str(event.anchor)] = len(event.value) + 1
-                size += len(event.value) + 1
-            case yaml.CollectionStartEvent():
-                parents.append((str(event.anchor), size))
-                sizes[str(event.anchor)], size = math.inf, size + 1  # until it ends
-            case yaml.CollectionEndEvent():
-                anchor, start = parents.pop()
-                sizes[anchor] = size - start
-            case yaml.AliasEvent():
-                size += (growth := sizes.get(str(event.anchor), 0))
-                aliased += growth
-        if aliased > _MAX_ALIASED_BYTES or len(parents) > _MAX_DEPTH:
-            raise yaml.YAMLError("its aliases are recursive or huge, or it is nested too deeply.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            parents.append(event.anchor)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            parents.pop()
+        elif isinstance(event, yaml.AliasEvent):
+            aliases += _MAX_ALIASES + 1 if event.anchor in parents else 1
+        if aliases > _MAX_ALIASES or len(parents) > _MAX_DEPTH:
+            raise yaml.YAMLError("it has recursive or too many aliases, or is nested too deeply.")
     return yaml.load(content, _ConfigLoader)
 
 
@@ -127,21 +117,17 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the run's lock. The system releases it when the process ends, even by a kill."""
-        lock = FileLock(self.path / ".lock", blocking=False)
         with writing(self.path):
             names = ".lock", CONFIG, ORIGIN, RESULT, FAILURE, METRICS
             require_plain(*(self.path / name for name in names), *self.path.glob(EVENTS))
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire()
+                held = FileLock(self.path / ".lock", blocking=False).acquire()
             except Timeout:
-                raise UsageError(
-                    f"{self.path} is in use: another process is training in it."
-                ) from None
-        try:
+                message = f"{self.path} is in use: another process is training in it."
+                raise UsageError(message) from None
+        with held:
             yield
-        finally:
-            lock.release()
 
     def read_config(self) -> dict[str, Any]:
         """The config as plain data: nothing in it is interpolated."""
@@ -164,14 +150,9 @@ class RunFolder:
             raise UsageError(f"The settings take over {_MAX_CONFIG_BYTES:,} bytes as YAML.")
         replace_file(self.path / CONFIG, text)
 
-    def write_origin(self, code: dict[str, str] | None = None) -> None:
+    def write_origin(self, code: dict[str, str]) -> None:
         """`code` is the fingerprint of the user's code."""
         write_json(self.path / ORIGIN, _launch() | {"git": _git_state(), "code": code})
-
-    def note_resume(self, step: int, changes: dict[str, Any]) -> None:
-        origin = self._read_json(ORIGIN) or {}
-        resumes = [*origin.get("resumes", []), _launch() | {"step": step, "changes": changes}]
-        write_json(self.path / ORIGIN, origin | {"resumes": resumes})
 
     def record_resume(
         self, step: int, before: dict[str, Any], after: dict[str, Any], code: dict[str, str]
@@ -209,30 +190,25 @@ class RunFolder:
             return ""
 
     def _read_json(self, name: str) -> dict[str, Any] | None:
-        try:
-            return dict(json.loads(read_file(self.path / name)))
-        except UsageError:
-            raise
-        except (OSError, ValueError, TypeError, RecursionError):
-            return None
+        with suppress(OSError):
+            content = read_file(self.path / name)
+            with suppress(ValueError, TypeError, RecursionError):
+                return dict(json.loads(content))
+        return None
 
 
 def _launch() -> dict[str, Any]:
+    versions = {}
+    for package in _PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
     return {
         "command": sys.argv,
         "started": datetime.now().astimezone().isoformat(timespec="seconds"),
         "launch_folder": str(Path.cwd()),
         "python": platform.python_version(),
-        "packages": _versions(),
+        "packages": versions,
     }
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for package in _PACKAGES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return versions
 
 
 def _git_state() -> dict[str, Any] | None:
@@ -244,7 +220,4 @@ def _git_state() -> dict[str, Any] | None:
     except (OSError, subprocess.SubprocessError):
         return None
     lines = status.decode(errors="replace").splitlines()
-    return {
-        "commit": lines[0].split()[-1],
-        "dirty": any(not line.startswith("#") for line in lines),
-    }
+    return {"commit": lines[0].split()[-1], "dirty": any(line[0] != "#" for line in lines)}

@@ -14,7 +14,7 @@ from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, 
 from rlcli.store.files import require_plain, sync
 from rlcli.store.folder import CONFIG
 from rlcli.store.trust import is_own
-from rlcli.user_modules.ownership import claim, is_strangers, run_around
+from rlcli.user_modules.ownership import claim, is_strangers
 
 BEST = "best"
 _SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
@@ -22,10 +22,7 @@ _OTHER_FILES = {
     ".zip": "If it holds a run, unpack it. If it is a Stable-Baselines3 model, rlcli cannot read "
     "its weights; docs/from-sb3.md shows how to train with the same settings.",
     ".onnx": "An exported policy cannot be read back. Name the run that it came from.",
-    **dict.fromkeys(
-        (".pt", ".pth", ".ckpt", ".pkl"),
-        "rlcli reads no pickles. From Python, a policy's set_weights takes their arrays.",
-    ),
+    ".pt": "rlcli reads no pickles. From Python, a policy's set_weights takes their arrays.",
 }
 
 
@@ -154,7 +151,6 @@ def find_checkpoint(
 def _not_a_folder(path: Path) -> UsageError:
     if not path.exists():
         return UsageError(f"There is no run folder or checkpoint at {path}.")
-    hint = _OTHER_FILES.get(path.suffix.lower(), "Name a run's folder, unpacked if need be.")
-    if path.suffix != ".onnx" and run_around(path.parent) == path.parent.resolve():
-        hint = f"Name its folder, {path.parent}."
+    usual = "Name the folder of a run or a checkpoint, unpacked if need be."
+    hint = _OTHER_FILES.get(path.suffix.replace(".pth", ".pt"), usual)
     return UsageError(f"{path} is a file, not an rlcli run or checkpoint. {hint}")

@@ -115,7 +115,7 @@ def test_the_owner_may_move_a_folder_to_another_disk_but_not_into_another_run(ru
         ("model.zip", "is a file.*Stable-Baselines3.*from-sb3.md"),
         ("model.pt", "is a file.*set_weights"),
         ("ours/policy.onnx", "is a file.*exported"),
-        ("ours/checkpoints/80/policy.json", "Name its folder, ours/checkpoints/80"),
+        ("ours/checkpoints/80/policy.json", "is a file.*Name the folder"),
         ("runs.tar.gz", "is a file.*unpacked"),
         (".", "Name one of the runs in it, such as (ours|theirs)"),
     ],
