@@ -21,8 +21,9 @@ class Run:
 
     def make_env(self, **kwargs: Any) -> Env:
         """An env that gives the raw observations which this run's policy takes."""
+        settings = parse(EnvSettings, self.config["env"], "env.")
         with temporary_import_path():
-            return EnvMaker(parse(EnvSettings, self.config["env"], "env."), self.factory)(**kwargs)
+            return EnvMaker(settings, self.factory, stored=True)(**kwargs)
 
     def __fspath__(self) -> str:
         return str(self.path)
