@@ -6,15 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine import internals
 from rlcli.engine.cpu import compiler
 from rlcli.engine.cuda import gpu
-from rlcli.engine.optimizer import TorchRule
-from rlcli.engine.step import StandIn, Step, StepFunction, rehearsal
-from rlcli.engine.trace import NotTraceableError, Tape, record, record_twice
+from rlcli.engine.optimizer import FlatWeights
+from rlcli.engine.step import Compiled, Step, StepFunction, dry_run, headline
+from rlcli.engine.trace import NotTraceableError, Trace, record, record_twice
 
-_UPDATES_WORTH_A_BUILD = 200  # which later runs reuse
-_ACTS_WORTH_AN_UPDATE = 8  # in the time that they waste when run eagerly
 _UNFUSED = "without fused kernels"
 
 
@@ -26,32 +23,15 @@ def foreign_classes(module: nn.Module) -> list[str]:
     )
 
 
-def choose_compile(
-    wanted: bool | str, module: nn.Module, device: torch.device, updates: int, acts: int
-) -> bool:
-    """Settle the `compile` setting. The cache has no say, so a seed means the same cold or warm."""
-    if wanted is False:
-        return False
-    obstacle = None
-    if any(isinstance(part, TorchRule) for part in module.modules()):
-        obstacle = "this optimiser, or one of its options, cannot be compiled"
-    elif not gpu.is_gpu(device) and compiler.find_compiler() is None:
-        obstacle = "no C++ compiler was found (install g++, or set CXX)"
-    elif wanted is True:
-        return True
-    elif foreign := foreign_classes(module):
-        obstacle = f"{', '.join(foreign)} may keep state in Python; if not, pass compile=true"
-    elif updates + acts / _ACTS_WORTH_AN_UPDATE <= _UPDATES_WORTH_A_BUILD:
-        obstacle = f"{updates:,} updates would not repay a build; compile=true builds anyway"
-    if obstacle:
-        say(f"Running eagerly: {obstacle}.")
-    return obstacle is None
-
-
 class Backend:
+    """The steps that read and change `module`, which is on `device`."""
+
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module, self.device = module, device
         self.steps: list[Step] = []
+        for part in module.modules():
+            if isinstance(part, FlatWeights):
+                part.tie()  # a move to another device unties them
 
     @property
     def name(self) -> str:
@@ -64,47 +44,39 @@ class Backend:
         return self.steps[-1]
 
     def accelerate(self) -> None:
-        """Compile or capture every step made so far. If that fails, they stay eager."""
+        """Compile or capture every step made so far. If that fails in any way, they stay eager."""
+        foreign = foreign_classes(self.module)
         try:
-            with rehearsal(self.module, self.device):
+            with dry_run(self.module, self.device):
+                traced = [(record_twice if foreign else record)(s.compute) for s in self.steps]
                 if gpu.is_gpu(self.device):
-                    self._capture()
+                    self._capture(traced)
                 else:
-                    self._compile()
+                    functions = compiler.compile_traces(traced, torch.get_num_threads())
+                    for step, function in zip(self.steps, functions, strict=True):
+                        step.accelerate(function)
         except NotTraceableError as reason:
-            culprit = ", ".join(foreign_classes(self.module)) or "the step"
+            culprit = ", ".join(foreign) or "the step"
             say(f"Running eagerly: {culprit} cannot be compiled, because {reason}.")
-        except (compiler.BuildError, OSError) as reason:
-            say(f"Running eagerly: {reason}")
+        except Exception as error:  # another version of torch may break any private name
+            say(f"Running eagerly: compiling failed: {headline(error)}")
 
-    def _record(self) -> list[tuple[Tape, list[Tensor]]]:
-        trace = record_twice if foreign_classes(self.module) else record
-        return [trace(step.compute) for step in self.steps]
+    def close(self) -> None:
+        """Free the steps, and the buffers and graphs that they hold, without waiting for `gc`."""
+        while self.steps:
+            vars(self.steps.pop()).clear()
 
-    def _compile(self) -> None:
-        tapes, inputs = zip(*self._record(), strict=True)
-        entries = compiler.build_missing(tapes, torch.get_num_threads())
-        for step, entry, tensors in zip(self.steps, entries, inputs, strict=True):
-            step.accelerate(StandIn(compiler.load(entry, tensors), discard=entry.discard))
+    def _capture(self, traced: list[tuple[Trace, list[Tensor]]]) -> None:
+        """Give each step a graph of fused kernels, and one of the eager kernels to fall back on."""
+        from rlcli.engine.internals import fuse
 
-    def _capture(self) -> None:
-        """Each step gets a graph of fused kernels, and one of the eager kernels to fall back on."""
-        recordings = self._record()  # first, since a graph freezes Python state as a tape does
-        try:
-            plain = [gpu.capture(step.transfers.around(step.compute)) for step in self.steps]
-        except RuntimeError as error:
-            raise compiler.BuildError(f"capturing a CUDA graph failed: {_gist(error)}") from error
+        plain = [gpu.capture(step.transfers.around(step.compute)) for step in self.steps]
         say("Fusing the training step's kernels.")
-        for step, graph, (tape, tensors) in zip(self.steps, plain, recordings, strict=True):
+        for step, graph, (trace, tensors) in zip(self.steps, plain, traced, strict=True):
             try:
-                kernels = internals.fuse(tape.play, tensors)
-                fused = gpu.capture(step.transfers.around(kernels))
+                fused = gpu.capture(step.transfers.around(fuse(trace.replay, tensors)))
             except Exception as error:  # the compiler raises all kinds
-                say(f"Running {_UNFUSED}: {_gist(error)}")
-                step.accelerate(StandIn(graph))
+                say(f"Running {_UNFUSED}: {headline(error)}")
+                step.accelerate(Compiled(graph))
             else:
-                step.accelerate(StandIn(fused, otherwise=_UNFUSED), StandIn(graph))
-
-
-def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+                step.accelerate(Compiled(fused, otherwise=_UNFUSED), Compiled(graph))

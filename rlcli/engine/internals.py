@@ -1,7 +1,8 @@
-"""The private torch names that rlcli relies on. A torch upgrade touches this and lowerings.py."""
+"""The private torch names that rlcli relies on. A torch upgrade touches this and lowerings.py.
 
-import ctypes
-import operator
+Only `Backend.accelerate` and builds import them, so a torch that breaks one costs only speed.
+"""
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,9 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
-
-__all__ = ["Observer", "tree_leaves", "tree_map_only"]
 
 OnTensors = Callable[[Sequence[Tensor]], object]
 
@@ -32,75 +30,6 @@ class Observer(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         self.report(str(func), args, kwargs or {}, result)
         return result
-
-
-def operator_named(name: str) -> Callable[..., Any]:
-    """The operator behind a name that `Observer` reported, such as "aten.mm.default"."""
-    found: Callable[..., Any] = operator.attrgetter(name)(torch.ops)
-    return found
-
-
-def linked_libraries() -> ctypes.CDLL:
-    """The C functions that torch is linked to, among them its own copy of OpenMP."""
-    return ctypes.CDLL(torch._C.__file__)
-
-
-def storage_id(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
-def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T` through oneDNN."""
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return product
-
-
-def import_compiler() -> None:
-    """Load the compiler and adapt it, for good: call this only in a process that just builds."""
-    from torch._inductor import compile_fx  # noqa: F401
-
-    _skip_chores()
-    _overlap_compilers()
-
-
-def _skip_chores() -> None:
-    """Two chores add seconds to each build: trial builds for bfloat16 and integer instructions,
-    which steps do not use, and code to check input shapes, which the cache key has settled."""
-    from unittest.mock import patch
-
-    from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
-    from torch._inductor.cpu_vec_isa import VecISA
-    from torch._inductor.virtualized import V
-
-    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
-
-    def write_no_checks(wrapper: Any) -> None:
-        with patch.object(V.graph, "graph_inputs", {}):
-            write_checks(wrapper)  # type: ignore[no-untyped-call]
-
-    patch.object(VecISA, "check_build", return_value=False).start()
-    patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
-
-
-def _overlap_compilers() -> None:
-    """A build has two C++ files, the wrapper and the kernels. Compile them side by side."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-    from unittest.mock import patch
-
-    from torch._inductor.cpp_builder import CppBuilder
-
-    build = CppBuilder.build
-    under_way: list[Future[None]] = []
-
-    def build_ahead(builder: CppBuilder) -> None:
-        if builder.get_target_file_path().endswith((".wrapper.o", ".kernel.o")):
-            under_way.append(ThreadPoolExecutor().submit(build, builder))
-            return
-        for compiling in under_way:  # what comes next may need them
-            compiling.result()
-        build(builder)
-
-    patch.object(CppBuilder, "build", build_ahead).start()
 
 
 def build_library(
@@ -133,8 +62,13 @@ def fuse(function: OnTensors, inputs: Sequence[Tensor]) -> Callable[[], object]:
     from torch._inductor import compile as compile_graph
 
     options = _with_common({"deterministic": True})  # or timings would pick how sums are ordered
-    with torch.no_grad():
-        return partial(compile_graph(_graph(function, inputs), list(inputs), options), *inputs)
+    previous = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")  # or pooling's gradient would use atomic adds
+    try:
+        with torch.no_grad():
+            return partial(compile_graph(_graph(function, inputs), list(inputs), options), *inputs)
+    finally:
+        torch.set_deterministic_debug_mode(previous)
 
 
 def _graph(function: OnTensors, example: Sequence[Tensor]) -> torch.fx.GraphModule:

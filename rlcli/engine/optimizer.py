@@ -5,13 +5,14 @@ and into one loop when compiled.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from rlcli.engine.knob import Knob
 
@@ -19,47 +20,72 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class FlatWeights(nn.Module):
-    """Lays parameters end to end in `vector`; they stay usable, as views of it."""
+    """Lays the trainable parameters of `networks` end to end in `vector`, as views of it.
 
-    vector: Tensor
+    A parameter can be a view of only one vector. Any other that holds it copies it in and out.
+    """
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+    def __init__(self, *networks: nn.Module) -> None:
         super().__init__()
-        self.members = list(parameters)
-        vector = nn.utils.parameters_to_vector(self.members).detach()
-        self.register_buffer("vector", vector, persistent=False)
+        self.members = _trainable(*networks)
+        self.tie()
+
+    def tie(self) -> None:
+        self.vector = parameters_to_vector(self.members).detach()
         nn.utils.vector_to_parameters(self.vector, self.members)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        nn.utils.vector_to_parameters(self.vector, self.members)  # `.to(device)` unties the views
-        return self
+    def holds(self, parameters: list[nn.Parameter]) -> bool:
+        """Whether `vector` is the memory of exactly these parameters, in this order."""
+        storage = self.vector.untyped_storage()
+        pairs = zip_longest(self.members, parameters)
+        return all(p is q and p.untyped_storage() is storage for p, q in pairs)
+
+    def split(self, vector: Tensor) -> list[Tensor]:
+        """The slice of `vector` for each parameter, in its shape."""
+        parts = torch.split(vector, [p.numel() for p in self.members])
+        return [part.view_as(p) for p, part in zip(self.members, parts, strict=True)]
+
+    def update(self, change: Callable[[Tensor], object]) -> None:
+        """Apply `change`, which works in place, to the parameters as one vector."""
+        if self.holds(self.members):
+            change(self.vector)
+        else:
+            change(vector := parameters_to_vector(self.members))
+            for parameter, part in zip(self.members, self.split(vector), strict=True):
+                parameter.copy_(part)
 
 
 class Target(nn.Module, Generic[Network]):
-    """A frozen copy of a network that trails an optimiser's weights."""
+    """A frozen copy of a network that trails its weights. It stays in evaluation mode."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network: Network = deepcopy(network)
-        self.weights = FlatWeights(_trainable(self.network))
-        self.network.requires_grad_(False)
+        self.weights, self._followed = FlatWeights(self.network), _trainable(network)
+        self.network.requires_grad_(False).eval()
         self._online = (network,)  # in a tuple, so that it is not saved twice
         saved = network.state_dict()
         self._statistics = [name for name, _ in network.named_buffers() if name in saved]
+
+    def train(self, mode: bool = True) -> Self:
+        return self
 
     def reset(self) -> None:
         self.network.load_state_dict(self._online[0].state_dict())
 
     @torch.no_grad()
     def follow(self, optimizer: "Optimizer", rate: Tensor) -> None:
-        self.weights.vector.lerp_(optimizer.weights.vector, rate)
+        """Move by `rate` towards the network, which is all or part of what `optimizer` trains."""
+        flat, followed = optimizer.weights, self._followed
+        online = flat.vector if flat.holds(followed) else parameters_to_vector(followed)
+        self.weights.update(lambda vector: vector.lerp_(online, rate))
         for name in self._statistics:
             self.network.get_buffer(name).copy_(self._online[0].get_buffer(name))
 
 
 def _trainable(*networks: nn.Module) -> list[nn.Parameter]:
-    return [p for network in networks for p in network.parameters() if p.requires_grad]
+    """Each parameter once, even if the networks share it."""
+    return [p for p in nn.ModuleList(networks).parameters() if p.requires_grad]
 
 
 class Optimizer(nn.Module):
@@ -74,7 +100,7 @@ class Optimizer(nn.Module):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__()
-        self.weights = FlatWeights(_trainable(*networks))
+        self.weights = FlatWeights(*networks)
         self.lr = lr
         self.max_grad_norm = None if max_grad_norm is None else Knob(max_grad_norm)
         rule = _RULES.get(kind)
@@ -94,10 +120,14 @@ class Optimizer(nn.Module):
             for optimizer, members in groups.items():
                 optimizer._step(torch.cat([next(gradients).reshape(-1) for _ in members]))
 
+    def state_slices(self) -> list[Tensor]:
+        """Each parameter's slice of each state vector, such as Adam's moments."""
+        return [part for x in self.rule.buffers() if x.dim() for part in self.weights.split(x)]
+
     def _step(self, gradient: Tensor) -> None:
         if self.max_grad_norm is not None:
             gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
-        self.rule(self.weights.vector, gradient, self.lr.value)
+        self.weights.update(lambda vector: self.rule(vector, gradient, self.lr.value))
 
 
 class _Adam(nn.Module):
@@ -125,8 +155,8 @@ class _Adam(nn.Module):
         self.square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
         self.mean_bias.mul_(beta1).add_(1 - beta1)
         self.square_bias.mul_(beta2).add_(1 - beta2)
-        spread = (self.square / self.square_bias).sqrt_().add_(self.eps)
-        weights.addcdiv_(self.mean * (lr / self.mean_bias), spread, value=-1)
+        denominator = (self.square / self.square_bias).sqrt_().add_(self.eps)
+        weights.addcdiv_(self.mean * (lr / self.mean_bias), denominator, value=-1)
 
 
 class _AdamW(_Adam):
@@ -173,6 +203,7 @@ class TorchRule(nn.Module):
         for parameter, part in zip(group["params"], parts, strict=True):
             parameter.grad = part.view_as(parameter)
         self.optimizer.step()
+        weights.copy_(parameters_to_vector(group["params"]))  # in case it is a copy of them
 
     def get_extra_state(self) -> Any:
         return self.optimizer.state_dict()

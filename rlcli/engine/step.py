@@ -10,20 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.console import say
-from rlcli.engine.cuda import gpu
+from rlcli.engine.comparison import Comparison
 from rlcli.engine.cuda.gpu import Job
-from rlcli.engine.cuda.transfers import PinnedTransfers, Transfers
-from rlcli.engine.internals import tree_leaves, tree_map_only
+from rlcli.engine.cuda.transfers import Transfers
+from rlcli.engine.nested import leaves, map_leaves
 from rlcli.engine.rng import fork_rng
 from rlcli.spaces import Arrays
 
-Tensors = dict[str, Tensor]
-StepFunction = Callable[..., tuple[Tensors, ...]]
+StepFunction = Callable[..., tuple[dict[str, Tensor], ...]]
 
 
 @contextmanager
-def rehearsal(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Undo whatever the block does to `module` and to torch's random generators."""
+def dry_run(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Undo whatever the block does to `module` and to the random generators."""
     state = copy.deepcopy(module.state_dict())
     try:
         with fork_rng(device):
@@ -32,11 +31,16 @@ def rehearsal(module: nn.Module, device: torch.device) -> Iterator[None]:
         module.load_state_dict(state)
 
 
-class StandIn(NamedTuple):
-    """A faster way to do the device's part of a step."""
+def headline(error: Exception) -> str:
+    """The first line of an error's message. A compiler's can run to pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+class Compiled(NamedTuple):
+    """A compiled function or CUDA graph that does the device's part of a step."""
 
     launch: Job
-    otherwise: str = "eagerly"  # how the step runs if this one disagrees with it
+    otherwise: str = "eagerly"  # how the step runs if this is rejected
     discard: Job = lambda: None
 
 
@@ -45,19 +49,19 @@ class Step:
 
     The function may change `module` in place. It returns dicts of tensors, and a call returns them
     as dicts of arrays that the next call overwrites. Because every tensor stays where it is, a
-    compiled function or a CUDA graph can stand in for the eager one with no arguments at all.
+    compiled function or a CUDA graph can replace the eager one with no arguments at all.
     """
 
     def __init__(
         self, function: StepFunction, inputs: Any, module: nn.Module, device: torch.device
     ) -> None:
-        self.function, self._module, self._device = function, module, device
-        self.transfers = PinnedTransfers(device) if gpu.is_gpu(device) else Transfers()
-        self.inputs = tree_map_only(np.ndarray, self.transfers.inbound, inputs)
-        with rehearsal(module, device):
+        self.function, self._module, self._device, self._arrays = function, module, device, inputs
+        self.transfers = Transfers(device)
+        self.inputs = map_leaves(np.ndarray, self.transfers.inbound, inputs)
+        with dry_run(module, device):
             example = function(*self.inputs)
-        self._results = tree_map_only(Tensor, lambda x: x.new_zeros(x.shape), example)
-        self.outputs: tuple[Arrays, ...] = tree_map_only(
+        self._results = map_leaves(Tensor, lambda x: x.new_zeros(x.shape), example)
+        self.outputs: tuple[Arrays, ...] = map_leaves(
             Tensor, self.transfers.outbound, self._results
         )
         self._run = self._eager = self.transfers.awaited(self.transfers.around(self.compute))
@@ -76,42 +80,28 @@ class Step:
             for name, result in found.items():
                 kept[name].copy_(result.detach())
 
-    def accelerate(self, *stand_ins: StandIn) -> None:
-        """Take the first of `stand_ins` that agrees with the eager step on the next call.
+    def accelerate(self, *candidates: Compiled) -> None:
+        """Take the first of `candidates` that agrees with the eager step on the next call.
 
-        The check waits for that call because only then do the inputs hold real data.
+        The comparison waits for that call because only then do the inputs hold real data.
         """
 
         def choose_then_run() -> None:
-            self._run, expected = self._eager, self._effects(self._eager)
-            for launch, otherwise, discard in stand_ins:
-                run = self.transfers.awaited(launch)
-                if all(map(_agree, expected, self._effects(run))):
-                    self._run = run
-                    break
-                discard()
-                say(f"Running {otherwise}: a compiled step disagreed with the eager one.")
+            self._run = self._choose(candidates)
             self._run()
 
         self._run = choose_then_run
 
-    def _effects(self, run: Job) -> list[Tensor]:
-        for left_over in tree_leaves(self._results):
-            left_over.zero_()
-        for left_over in tree_leaves(self.outputs):
-            left_over.fill(0)
-        with rehearsal(self._module, self._device):
-            run()
-            weights = nn.utils.parameters_to_vector(self._module.parameters())
-            outputs = map(torch.from_numpy, tree_leaves(self.outputs))
-            return [x.detach().clone() for x in (weights, *self._module.buffers(), *outputs)]
-
-
-def _agree(expected: Tensor, found: Tensor) -> bool:
-    if expected.numel() == 0:
-        return True
-    expected, found = expected.double(), found.double()
-    tolerance = 1e-6 + 1e-4 * float(expected.nan_to_num(0, 0, 0).abs().max())
-    close = torch.isclose(found, expected, rtol=1e-3, atol=tolerance, equal_nan=True)
-    # Adam turns a gradient that is all rounding error into a full step, so a few may stray.
-    return float(close.double().mean()) >= 0.98
+    def _choose(self, candidates: tuple[Compiled, ...]) -> Job:
+        on_host = map_leaves(np.ndarray, torch.from_numpy, (self._arrays, self.outputs))
+        inputs, outputs = leaves(Tensor, on_host[0]), leaves(Tensor, (on_host[1], self._results))
+        comparison = Comparison(self._eager, self._module, self._device, inputs, outputs)
+        for launch, otherwise, discard in candidates:
+            try:
+                if comparison.accepts(run := self.transfers.awaited(launch)):
+                    return run
+                discard()
+                say(f"Running {otherwise}: a compiled step disagreed with the eager one.")
+            except Exception as error:
+                say(f"Running {otherwise}: a compiled step failed: {headline(error)}")
+        return self._eager

@@ -1,37 +1,39 @@
-"""A step written down as the ATen calls that it makes.
+"""A trace: the ATen calls that a step makes.
 
-The tape is both what gets compiled and, hashed, the key of the build. Tensors that the step
-finds already in memory (weights, optimiser state, settings, buffers) are its inputs, so their
-values are never baked in.
+It is both what gets compiled and, hashed, the key of the build. Tensors that the step finds
+already in memory (weights, optimiser state, settings, buffers) are its inputs, so their values
+are never baked in.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rlcli.engine.internals import Observer, operator_named, storage_id, tree_leaves, tree_map_only
+from rlcli.engine.nested import leaves, map_leaves
 
-# Calls whose result steers Python or sets a shape: a tape would freeze one outcome.
+# Calls whose result steers Python or sets a shape: a trace would freeze one outcome.
 _VALUE_DEPENDENT = ("aten._local_scalar_dense.", "aten.equal.", "aten.nonzero.")
 
 
 class NotTraceableError(Exception):
-    """The step does something that a tape cannot repeat."""
+    """The step does something that a trace cannot repeat."""
 
 
 @dataclass(frozen=True)
 class Value:
-    """Stands for a tensor on the tape."""
+    """Refers to a tensor that a traced call returned."""
 
-    number: int
+    call: int
+    result: int
 
 
 @dataclass(frozen=True)
-class Window:
-    """Stands for a tensor that lies within one of the tape's inputs."""
+class View:
+    """Refers to a tensor that lies within one of the trace's inputs."""
 
     input: int
     offset: int
@@ -46,86 +48,79 @@ class Window:
 
 
 class Call(NamedTuple):
-    operator: str
+    operator: str  # such as "aten.mm.default"
     args: Any
     kwargs: Any
-    results: list[Value | None]
+    results: list[Value]
 
 
 @dataclass
-class Tape:
-    inputs: list[tuple[int, torch.dtype]] = field(default_factory=list)
+class Trace:
+    inputs: list[tuple[int, torch.dtype]] = field(default_factory=list)  # flat: length and dtype
     calls: list[Call] = field(default_factory=list)
 
-    def play(self, inputs: Sequence[Tensor], swaps: Mapping[str, Callable[..., Any]] = {}) -> None:
-        """Make the calls again on `inputs`, with `swaps` standing in for the operators it names."""
-        values: dict[Value | None, Tensor] = {}
+    def replay(self, inputs: Sequence[Tensor], swaps: Mapping[str, Any] = {}) -> None:
+        """Make the calls again on `inputs`, with `swaps` replacing the operators that it names."""
+        values: dict[Value, Tensor] = {}
 
-        def fetch(reference: Value | Window) -> Tensor:
-            return reference.of(inputs) if isinstance(reference, Window) else values[reference]
+        def fetch(reference: Value | View) -> Tensor:
+            return reference.of(inputs) if isinstance(reference, View) else values[reference]
 
         for call in self.calls:
-            args, kwargs = tree_map_only((Value, Window), fetch, (call.args, call.kwargs))
-            function = swaps.get(call.operator) or operator_named(call.operator)
-            values.update(zip(call.results, tree_leaves(function(*args, **kwargs)), strict=True))
+            args, kwargs = map_leaves(Value | View, fetch, (call.args, call.kwargs))
+            function = swaps.get(call.operator) or attrgetter(call.operator)(torch.ops)
+            values.update(zip(call.results, leaves(Tensor, function(*args, **kwargs)), strict=True))
 
 
 class _Recorder:
     def __init__(self) -> None:
-        self.tape = Tape()
-        self.inputs: list[Tensor] = []
-        self._input_numbers: dict[int, int] = {}
+        self.trace = Trace()
+        self.inputs: dict[torch.UntypedStorage, Tensor] = {}
         self._values: dict[tuple[Any, ...], Value] = {}
-        self._kept: list[Tensor] = []  # kept alive so that no storage id is used twice
 
     def note(self, operator: str, args: Any, kwargs: Any, result: Any) -> None:
         if operator.startswith(_VALUE_DEPENDENT):
             raise NotTraceableError("it reads a tensor's value in Python")
         if operator in ("aten.detach.default", "aten.lift_fresh.default"):
-            return  # same memory, same layout: the same tensor as far as the tape can tell
-        args, kwargs = tree_map_only(Tensor, self._reference, (args, kwargs))
-        results = [
-            self._new(leaf) if isinstance(leaf, Tensor) else None for leaf in tree_leaves(result)
-        ]
-        self.tape.calls.append(Call(operator, args, kwargs, results))
+            return  # same memory, same layout: the same tensor as far as the trace can tell
+        args, kwargs = map_leaves(Tensor, self._reference, (args, kwargs))
+        results = [Value(len(self.trace.calls), i) for i, _ in enumerate(leaves(Tensor, result))]
+        self._values.update(zip(map(_identity, leaves(Tensor, result)), results, strict=True))
+        self.trace.calls.append(Call(operator, args, kwargs, results))
 
-    def _new(self, tensor: Tensor) -> Value:
-        self._values[_identity(tensor)] = value = Value(len(self._kept))
-        self._kept.append(tensor)
-        return value
-
-    def _reference(self, tensor: Tensor) -> Value | Window:
+    def _reference(self, tensor: Tensor) -> Value | View:
         if value := self._values.get(_identity(tensor)):
             return value
-        number = self._input_numbers.setdefault(storage_id(tensor), len(self.inputs))
-        if number == len(self.inputs):
-            whole = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
-            self.inputs.append(whole)
-            self.tape.inputs.append((len(whole), whole.dtype))
+        if (storage := tensor.untyped_storage()) not in self.inputs:
+            self.inputs[storage] = whole = tensor.detach().new_empty(0).set_(storage)
+            self.trace.inputs.append((len(whole), whole.dtype))
+        number = list(self.inputs).index(storage)
         stride = None if tensor.is_contiguous() else tensor.stride()
-        return Window(number, int(tensor.storage_offset()), tuple(tensor.shape), stride)
+        return View(number, int(tensor.storage_offset()), tuple(tensor.shape), stride)
 
 
-def _identity(tensor: Tensor) -> tuple[Any, ...]:
-    return storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+def _identity(x: Tensor) -> tuple[Any, ...]:
+    return x.untyped_storage(), x.storage_offset(), x.shape, x.stride(), x.dtype
 
 
-def record(step: Callable[[], object]) -> tuple[Tape, list[Tensor]]:
-    """Run `step` once; return its tape and the live memory behind each of the tape's inputs."""
+def record(step: Callable[[], object]) -> tuple[Trace, list[Tensor]]:
+    """Run `step` once; return its trace and the live memory behind each of the trace's inputs."""
+    from rlcli.engine.internals import Observer
+
     recorder = _Recorder()
     with Observer(recorder.note):
         step()
-    return recorder.tape, recorder.inputs
+    return recorder.trace, list(recorder.inputs.values())
 
 
-def record_twice(step: Callable[[], object]) -> tuple[Tape, list[Tensor]]:
-    """`record`, for a step that may hide Python state which a tape would freeze."""
-    (tape, inputs), (second_tape, second_inputs) = record(step), record(step)
-    if repr(tape) != repr(second_tape) or not all(
+def record_twice(step: Callable[[], object]) -> tuple[Trace, list[Tensor]]:
+    """`record`, for a step that may hide Python state which a trace would freeze."""
+    (trace, inputs), (second_trace, second_inputs) = record(step), record(step)
+    if repr(trace) != repr(second_trace) or not all(
         first.data_ptr() == second.data_ptr() or torch.equal(first, second)
         for first, second in zip(inputs, second_inputs, strict=True)
     ):
         raise NotTraceableError(
             "two traces of it differ, so it keeps state in Python (a counter, NumPy noise)"
         )
-    return tape, inputs
+    return trace, inputs

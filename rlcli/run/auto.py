@@ -3,6 +3,8 @@
 `work` is the number of multiply-adds in one forward pass over a minibatch.
 """
 
+import sys
+
 import torch
 from torch import nn
 
@@ -62,6 +64,8 @@ def choose_compile(
     obstacle = None
     if any(isinstance(part, TorchRule) for part in module.modules()):
         obstacle = "this optimiser, or one of its options, cannot be compiled"
+    elif not gpu.is_gpu(device) and sys.platform == "win32":
+        obstacle = "steps are not compiled on Windows"
     elif not gpu.is_gpu(device) and find_compiler() is None:
         obstacle = "no C++ compiler was found (install g++, or set CXX)"
     elif wanted is True:

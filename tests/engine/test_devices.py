@@ -1,4 +1,4 @@
-"""Choosing a device, and keeping every tensor on it. The tests marked gpu need a card."""
+"""Choosing a device, and keeping every tensor on it. The tests marked gpu need a GPU."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import rlcli
 from rlcli.config.composer import Composer
 from rlcli.engine import internals
 from rlcli.engine.cuda import gpu
-from rlcli.engine.internals import tree_leaves, tree_map_only
+from rlcli.engine.nested import leaves, map_leaves
 from rlcli.loop.stop import StopRequest
 from rlcli.run.auto import choose_device
 from rlcli.run.setup import make_plan, set_up
@@ -21,6 +21,8 @@ CASES = {
     "td3": f"algo=td3 env=Pendulum {OFF_POLICY} algo.n_step=2 env.frame_stack=2",
     "ddpg": f"algo=ddpg env=Pendulum {OFF_POLICY} algo.prioritized=true",
     "iqn": f"algo=iqn env=Taxi {OFF_POLICY} encoder=gru algo.sequence_length=2 algo.munchausen=0.9",
+    "dqn": f"algo=dqn env=Taxi {OFF_POLICY} algo.prioritized=true",
+    "tqc": f"algo=tqc env=Pendulum {OFF_POLICY}",
     "ppo": "algo=ppo env=Pendulum algo.rollout_steps=16 encoder=lstm env.normalize_obs=true",
     "a2c": "algo=a2c env=Taxi algo.critic_outputs=per_action",
 }
@@ -32,7 +34,7 @@ def plan_for(settings, device):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "cards", "work", "expected"),
+    ("wanted", "gpus", "work", "expected"),
     [
         ("auto", 0, 10**9, "cpu"),
         ("auto", 2, 10**9, "cuda:0"),
@@ -43,9 +45,9 @@ def plan_for(settings, device):
         (1, 2, 0, "cuda:1"),
     ],
 )
-def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, cards, work, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cards > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, gpus, work, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     assert choose_device(wanted, work) == torch.device(expected)
 
 
@@ -67,13 +69,13 @@ def test_the_device_follows_the_setting_and_the_work(monkeypatch, wanted, cards,
         ("algo=ppo env=CartPole algo.hidden=[256,256] algo.batch_size=512 encoder=lstm", 2),
     ],
 )
-def test_threads_go_to_large_products_alone(monkeypatch, settings, threads):
+def test_threads_go_to_large_matmuls_alone(monkeypatch, settings, threads):
     monkeypatch.setattr("rlcli.machine.cores", lambda: 64)
     with set_up(plan_for(settings, "device=cpu")) as setup:
         assert setup.settled["threads"] == torch.get_num_threads() == threads
 
 
-def test_a_missing_card_is_refused(cli):
+def test_a_missing_gpu_is_refused(cli):
     assert "device=auto" in cli("train", "env=CartPole", "device=cuda:99", status=2).stderr
 
 
@@ -81,16 +83,18 @@ def test_a_missing_card_is_refused(cli):
 def test_steps_keep_to_the_agents_device(settings, monkeypatch):
     """Meta tensors refuse to mix with others or to give their values, much as a capture does."""
     meta = torch.device("meta")
-    # Keeps each parameter the same object, as a move to a card does.
+    # Keeps each parameter the same object, as a move to a GPU does.
     monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
     with set_up(plan_for(settings, "device=cpu")) as setup:
         learner = setup.learner
         columns = (getattr(learner, "replay", None) or learner.rollout).columns.tensors
         columns.update({name: tensor.to(meta) for name, tensor in columns.items()})
         setup.plan.agent.to_empty(device=meta)
-        for step in setup.backend.steps:
-            inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(meta), step.inputs)
-            assert {output.device for output in tree_leaves(step.function(*inputs))} == {meta}
+        for step in learner.backend.steps:
+            inputs = map_leaves(torch.Tensor, lambda tensor: tensor.to(meta), step.inputs)
+            assert {output.device for output in leaves(torch.Tensor, step.function(*inputs))} == {
+                meta
+            }
 
 
 def test_running_out_of_memory_is_explained(train):
@@ -103,7 +107,7 @@ def test_running_out_of_memory_is_explained(train):
 
 @each_algorithm
 @pytest.mark.parametrize("free_memory", [2**40, 0], ids=["roomy", "full"])
-def test_a_simulated_card_learns_exactly_as_the_cpu_does(train, settings, free_memory):
+def test_a_simulated_gpu_learns_exactly_as_the_cpu_does(train, settings, free_memory):
     """Its checkpoint resumes on the CPU and back, with a replay buffer that wraps."""
     wrapping = "algo.buffer_size=40" if OFF_POLICY in settings else ""
     words = settings, wrapping, "env.num_envs=2 env.max_episode_steps=13 device=cpu"
@@ -127,12 +131,12 @@ def fail(*arguments):
     [
         (fail, None, "Running without fused kernels: no such kernel", "cuda-graph"),
         (lambda *_: lambda: None, None, "without fused kernels: a compiled step dis", "cuda-graph"),
-        (fail, fail, "Running eagerly: capturing a CUDA graph failed: no such kernel", "eager"),
+        (fail, fail, "Running eagerly: compiling failed: no such kernel", "eager"),
         (fail, lambda job: lambda: None, "Running eagerly: a compiled step disagreed", "eager"),
     ],
     ids=["fusing fails", "fused kernels disagree", "capture fails", "the graph disagrees"],
 )
-def test_a_failure_on_the_card_costs_only_speed(
+def test_a_failure_on_the_gpu_costs_only_speed(
     train, capsys, monkeypatch, fuse, capture, notice, backend
 ):
     monkeypatch.setattr(internals, "fuse", fuse)
@@ -155,9 +159,9 @@ def test_fused_kernels_stand_in_on_a_simulated_card(train, capsys, monkeypatch, 
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @each_algorithm
-class TestOnACard:
+class TestOnAGPU:
     def test_fused_graphs_learn_as_eager_steps_do(self, train, capsys, settings):
         words = [*settings.split(), "preset=none", "steps=48", "eval.episodes=1", "device=cuda"]
         run = rlcli.train(words, compile=True)
@@ -165,16 +169,16 @@ class TestOnACard:
         assert run.result["backend"] == "cuda-graph"
         assert_close_weights(run, train(*words))
 
-    def test_a_run_moves_between_the_card_and_the_cpu(self, train, settings):
+    def test_a_run_moves_between_the_gpu_and_the_cpu(self, train, settings):
         run = train(settings, "steps=80 device=cuda")
         obs, _ = run.make_env().reset(seed=0)
-        on_card, on_cpu = (rlcli.load(run, device=place).act(obs) for place in ("cuda", "cpu"))
-        np.testing.assert_allclose(on_card, on_cpu, atol=1e-3)
+        on_gpu, on_cpu = (rlcli.load(run, device=place).act(obs) for place in ("cuda", "cpu"))
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
         for steps, device in (160, "cpu"), (240, "cuda"):
             run = rlcli.resume(run, steps=steps, device=device, quiet=True)
             assert (run.result["steps"], run.config["device"][:4]) == (steps, device)
 
-    def test_a_full_card_learns_as_a_roomy_one(self, train, monkeypatch, settings):
+    def test_a_full_gpu_learns_as_a_roomy_one(self, train, monkeypatch, settings):
         roomy = train(settings, "steps=48 device=cuda")
         monkeypatch.setattr(gpu, "free_memory", lambda device: 0)
         assert_close_weights(train(settings, "steps=48 device=cuda"), roomy)
@@ -187,11 +191,12 @@ class TestOnACard:
 
         with set_up(plan_for(settings, "device=cuda")) as setup:
             learner = setup.learner
-            learner.collector.begin(seed=0)
+            setup.source.reset(seed=0)
             monkeypatch.setattr(gpu, "wait", wait)
             try:
                 for _ in range(100):
-                    learner.collector.step(learner)
+                    setup.source.step()
+                    learner.add()
                     learner.learn(StopRequest())
             finally:
                 torch.cuda.set_sync_debug_mode("default")

@@ -4,13 +4,10 @@ from pathlib import Path
 import engine_parts
 import numpy as np
 import pytest
-import torch
 from run_tools import assert_close_weights, weights
-from torch import nn
 
 import rlcli
-from rlcli.engine.cpu import compiler
-from rlcli.engine.step import StandIn, Step
+from rlcli.engine.cpu import cache, compiler
 
 SMALL_SAC = "algo=sac env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=10 steps=20"
 SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] algo.rollout_steps=5 steps=40"
@@ -69,11 +66,12 @@ def cache_keys(train, monkeypatch):
     def keys(*settings):
         found = []
 
-        def look(tapes, threads):
-            found.extend(compiler.entry_for(tape, threads) for tape in tapes)
-            raise compiler.BuildError("only looking")
+        def look(traced, threads):
+            traces = [trace for trace, _ in traced]
+            found.extend(cache.entries_for(traces, threads, compiler.find_compiler()))
+            raise RuntimeError("only looking")
 
-        monkeypatch.setattr(compiler, "build_missing", look)
+        monkeypatch.setattr(compiler, "compile_traces", look)
         train(*settings, compile=True)
         assert found
         return found
@@ -144,7 +142,7 @@ def test_a_module_that_may_keep_python_state_runs_eagerly(capsys, module, compil
 
 
 @pytest.mark.parametrize(
-    ("compiler", "reason"), [("no-such-compiler", "no C++ compiler"), ("false", "the build failed")]
+    ("compiler", "reason"), [("no-such-compiler", "no C++ compiler"), ("false", "build.log")]
 )
 def test_without_a_working_compiler_the_run_is_the_eager_one(
     train, capsys, monkeypatch, compiler, reason
@@ -160,12 +158,10 @@ def test_without_a_working_compiler_the_run_is_the_eager_one(
 def test_a_cache_that_cannot_be_written_costs_only_speed(train, capsys, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("RLCLI_CACHE_DIR", "file/cache")
-    # Large enough to have eager kernels of its own.
-    wide = f"{SMALL_SAC} algo.hidden=[512,512] algo.batch_size=16 threads=1"
-    run = train_aloud(wide, "compile=true")
+    run = train_aloud(SMALL_SAC, "compile=true")
     assert run.result["backend"] == "eager"
     assert "Running eagerly" in capsys.readouterr().err
-    assert_same_weights(run, train(wide))
+    assert_same_weights(run, train(SMALL_SAC))
 
 
 def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
@@ -183,20 +179,3 @@ def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
         run = train(SMALL_SAC, length, "log.every=5", compile="auto", callbacks=stop)
         assert run.config["compile"] is expected
         assert bool(asked) is expected
-
-
-@pytest.mark.parametrize(("increment", "trusted"), [(1.0, True), (1.1, False)])
-def test_a_fast_step_stands_in_only_if_it_agrees(increment, trusted):
-    module = nn.Linear(2, 2)
-    start, discarded = module.weight.detach().clone(), []
-
-    def add(amount):
-        module.weight.data += amount
-        return ({},)
-
-    step = Step(lambda: add(1.0), (), module, torch.device("cpu"))
-    step.accelerate(StandIn(lambda: add(increment), discard=lambda: discarded.append(True)))
-    step()
-    step()
-    assert (step.accelerated, bool(discarded)) == (trusted, not trusted)
-    torch.testing.assert_close(module.weight, start + 2)

@@ -1,28 +1,28 @@
-"""The kernels that stand in for torch's own, against products in double precision."""
+"""The matmuls of compiled steps, against ones in double precision."""
 
 import itertools
 
 import pytest
 import torch
 
-from rlcli.engine.cpu import compiler
+from rlcli.engine.cpu import cache, compiler
 from rlcli.engine.cpu.matmul import SWAPS
 from rlcli.engine.trace import record
 
 
 @pytest.mark.parametrize("shape", [(5, 1, 7), (5, 3, 1), (128, 130, 140)])
 @pytest.mark.parametrize("batch", [(), (2,)])
-def test_a_tape_with_its_products_swapped_computes_the_same(shape, batch):
+def test_a_trace_with_its_matmuls_swapped_computes_the_same(shape, batch):
     rows, inner, columns = shape
     generator = torch.Generator().manual_seed(0)
     left = torch.randn(*batch, inner, rows, generator=generator).mT
     right = torch.randn(*batch, inner, columns, generator=generator)
     bias, result = torch.randn(columns, generator=generator), torch.zeros(*batch, rows, columns)
-    product = torch.baddbmm if batch else torch.addmm
+    matmul = torch.baddbmm if batch else torch.addmm
 
-    tape, inputs = record(lambda: result.copy_(product(bias, left, right, beta=0.5, alpha=2)))
-    left += 1  # the tape reads live memory
-    tape.play(inputs, SWAPS)
+    trace, inputs = record(lambda: result.copy_(matmul(bias, left, right, beta=0.5, alpha=2)))
+    left += 1  # the trace reads live memory
+    trace.replay(inputs, SWAPS)
     expected = 0.5 * bias.double() + 2 * left.double() @ right.double()
     torch.testing.assert_close(result.double(), expected, rtol=1e-4, atol=1e-4)
 
@@ -37,7 +37,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads):
+def test_built_matmuls_are_right_in_any_layout_and_on_the_runs_threads(threads):
     if threads == 1:
         pairs = [*itertools.product(["contiguous", "transposed"], repeat=2)]
         pairs += ("a slice", "every other"), ("expanded", "a slice")
@@ -47,6 +47,9 @@ def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads)
     else:  # one that three threads share unevenly, one for two, and one beyond the microkernel
         shapes = (101, 90, 95), (3, 500, 400), (330, 331, 332)
         cases = [((), shape, ("contiguous", "contiguous")) for shape in shapes]
+        # Batches that three threads take whole, in bands, and beyond the microkernel.
+        batches = ((3,), (40, 90, 95)), ((4,), (31, 90, 95)), ((2,), (330, 331, 332))
+        cases += [(*batch, ("contiguous", "transposed")) for batch in batches]
     cases += [((2,), (70, 110, 120), ("transposed", "contiguous"))]
 
     generator, operands, results = torch.Generator().manual_seed(0), [], []
@@ -57,13 +60,14 @@ def test_built_products_are_right_in_any_layout_and_on_the_runs_threads(threads)
         operands.append([LAYOUTS[name](x) for name, x in zip(layouts, drawn, strict=True)])
         results.append(torch.zeros(*batch, rows, columns))
 
-    tape, inputs = record(
+    trace, inputs = record(
         lambda: [x.copy_(left @ right) for x, (left, right) in zip(results, operands, strict=True)]
     )
     for result in results:
         result.zero_()
-    (entry,) = compiler.build_missing([tape], threads)
-    compiler.load(entry, inputs)()
+    (compiled,) = compiler.compile_traces([(trace, inputs)], threads)
+    compiled.launch()
+    (entry,) = cache.entries_for([trace], threads, compiler.find_compiler())
     expected = [left.double() @ right.double() for left, right in operands]
     torch.testing.assert_close([x.double() for x in results], expected, rtol=1e-4, atol=2e-4)
     assert (b"omp_get_thread_num" in entry.library().read_bytes()) == (threads > 1)

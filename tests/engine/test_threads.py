@@ -1,6 +1,11 @@
 """Compiled steps take their threads only while those pay, and the result never shows it."""
 
+import hashlib
 import itertools
+import os
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,11 +18,13 @@ from hypothesis import strategies as st
 from run_tools import weights
 
 from rlcli.engine import internals
-from rlcli.engine.cpu import compiler, thread_switch
+from rlcli.engine.cpu import cache, compiler, openmp, thread_switch
 from rlcli.engine.cpu.governor import Governor
-from rlcli.engine.device import computing
+from rlcli.engine.device import computing, using_threads
 from rlcli.engine.trace import record
 from rlcli.nets.trunk import Trunk
+
+CPU = torch.device("cpu")
 
 
 class Machine:
@@ -30,7 +37,7 @@ class Machine:
     def launch(self):
         self.now += self.costs[self.threaded]
 
-    def share_of_the_best(self, costs, seconds, between_calls=0.0):
+    def fraction_of_the_best(self, costs, seconds, between_calls=0.0):
         self.costs, start, calls = costs, self.now, 0
         while self.now < start + seconds:
             self.step()
@@ -47,23 +54,23 @@ class Machine:
 )
 def test_trials_cost_little_whichever_way_is_faster(faster, times, threads_win, between_calls):
     costs = (faster * times, faster) if threads_win else (faster, faster * times)
-    assert Machine().share_of_the_best(costs, 10_000 * faster, between_calls) > 0.98
+    assert Machine().fraction_of_the_best(costs, 10_000 * faster, between_calls) > 0.98
 
 
 def test_it_follows_a_machine_that_keeps_changing():
     machine, near, far, crowded = Machine(), (8e-4, 6e-4), (8e-4, 1e-3), (8e-4, 0.08)
     for costs in near, far, near, crowded:
-        assert machine.share_of_the_best(costs, 20) > 0.97
+        assert machine.fraction_of_the_best(costs, 20) > 0.97
 
 
 def test_a_process_suspended_during_a_trial_gets_its_threads_back():
     machine = Machine()
-    machine.share_of_the_best((1e-3, 2e-3), 1)
+    machine.fraction_of_the_best((1e-3, 2e-3), 1)
     while not machine.threaded:
         machine.step()
-    machine.share_of_the_best((3600, 3600), 1)
-    machine.share_of_the_best((2e-3, 1e-3), 31)
-    assert machine.share_of_the_best((2e-3, 1e-3), 10) > 0.98
+    machine.fraction_of_the_best((3600, 3600), 1)
+    machine.fraction_of_the_best((2e-3, 1e-3), 31)
+    assert machine.fraction_of_the_best((2e-3, 1e-3), 10) > 0.98
 
 
 def test_the_switch_rests_the_other_threads_and_changes_no_bit():
@@ -78,8 +85,9 @@ def test_the_switch_rests_the_other_threads_and_changes_no_bit():
         found = product, product.sum(0), product.sum(), bins
         return [result.copy_(x) for result, x in zip(results, found, strict=True)]
 
-    tape, inputs = record(step)
-    (entry,) = compiler.build_missing([tape], 3)
+    trace, inputs = record(step)
+    compiler.compile_traces([(trace, inputs)], 3)
+    (entry,) = cache.entries_for([trace], 3, compiler.find_compiler())
     launch, use_threads = internals.load_library(entry.library()), thread_switch.of(entry.library())
 
     def outcome(threaded):
@@ -100,22 +108,76 @@ def test_the_switch_rests_the_other_threads_and_changes_no_bit():
 
 
 @pytest.mark.parametrize("threads_exist", [False, True])
-def test_every_thread_flushes_denormals_while_a_run_lasts_and_none_after(threads_exist):
-    def share_kept():
-        torch.set_num_threads(3)
-        return np.count_nonzero((torch.full([300_000], 1e-30) * 1e-10).view(torch.int32)) / 300_000
+@pytest.mark.parametrize("caller_flushes", [False, True])
+def test_every_thread_flushes_denormals_in_a_run_and_is_as_it_was_after(
+    threads_exist, caller_flushes
+):
+    def fraction_kept():
+        with using_threads(3):
+            tiny = torch.full([300_000], 1e-30) * 1e-10
+        return np.count_nonzero(tiny.view(torch.int32)) / 300_000
 
     def around_a_run():
-        assert not threads_exist or share_kept() == 1
-        with computing(torch.device("cpu"), 3):
-            during = share_kept()
-        return during, share_kept()
+        torch.set_flush_denormal(caller_flushes)
+        assert not threads_exist or fraction_kept() == (not caller_flushes)
+        with computing(CPU, 1):
+            with computing(CPU, 3):
+                inner = fraction_kept()
+            outer = fraction_kept()
+        return inner, outer, fraction_kept()
 
-    before = torch.get_num_threads()
     with ThreadPoolExecutor(1) as caller:
-        shares = caller.submit(around_a_run).result()
-    torch.set_num_threads(before)
-    assert shares == (0, 1)
+        assert caller.submit(around_a_run).result() == (0, 0, not caller_flushes)
+
+
+def test_a_run_leaves_the_callers_thread_count_and_no_watcher(train):
+    with using_threads(3):
+        running = set(threading.enumerate())
+        train("algo=a2c env=CartPole steps=40 threads=2")
+        assert torch.get_num_threads() == 3
+        assert not [t for t in set(threading.enumerate()) - running if "Executor" in t.name]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+def test_threads_sleep_only_while_they_wait_for_cores_and_no_bit_changes(monkeypatch):
+    """A thread that sleeps between operators gives up its core, which the kernel counts."""
+    waited = itertools.count()
+    x = torch.randn(300, 300, generator=torch.Generator().manual_seed(0))
+
+    def work():
+        switches = psutil.Process().num_ctx_switches().voluntary
+        results = [(x @ x).tanh().sum(0) for _ in range(50)]
+        return results[-1], psutil.Process().num_ctx_switches().voluntary - switches
+
+    def thread_count_reaches(condition):
+        return any(
+            condition(psutil.Process().num_threads()) or time.sleep(0.05) for _ in range(600)
+        )
+
+    monkeypatch.setattr(openmp, "_seconds_waited", lambda: 0)
+    with computing(CPU, 2):
+        spinning, usual = work()[0], psutil.Process().num_threads()
+        monkeypatch.setattr(openmp, "_seconds_waited", lambda: next(waited))
+        assert thread_count_reaches(lambda count: count >= usual + os.cpu_count())
+        sleeping, switches = work()
+        monkeypatch.setattr(openmp, "_seconds_waited", lambda: 0)
+        assert thread_count_reaches(lambda count: count <= usual)
+    assert switches > 0
+    assert torch.equal(spinning, sleeping)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_threads_that_share_a_core_are_seen_to_wait():
+    def hash_on_one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # this thread alone
+        barrier.wait()
+        hashlib.sha256(bytes(100_000_000))
+
+    barrier = threading.Barrier(3)
+    with ThreadPoolExecutor(3) as pool:
+        before = openmp._seconds_waited()
+        [job.result() for job in [pool.submit(hash_on_one_core) for _ in range(3)]]
+        assert openmp._seconds_waited() > before
 
 
 def test_a_run_has_the_same_weights_however_its_threads_are_switched(train, monkeypatch):

@@ -1,4 +1,4 @@
-"""The CPU in the role of a card, so that all but CUDA's own calls runs on any machine."""
+"""The CPU in the role of a GPU, so that all but CUDA's own calls runs on any machine."""
 
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -15,7 +15,7 @@ def capture(job):
 
 @contextmanager
 def simulated_gpu(free_memory=2**40, capture=capture):
-    """The "card" has copies of its own, so whatever is not sent to it is missed."""
+    """The "GPU" has copies of its own, so whatever is not sent to it is missed."""
     with (
         patch.multiple(
             gpu,

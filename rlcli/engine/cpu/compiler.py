@@ -1,34 +1,28 @@
-"""From tapes to native functions: find each in the cache, build the missing ones side by side."""
+"""From traces to compiled functions: load each from the cache, and build those that are missing.
 
-import hashlib
+Each build has a process of its own. That keeps the compiler's imports and global state out of the
+trainer, and lets a signal stop the build at once.
+"""
+
+import gc
 import os
-import pickle
-import platform
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
-import torch
+from filelock import FileLock
+from torch import Tensor
 
 from rlcli.console import say
-from rlcli.engine import internals
-from rlcli.engine.cpu import thread_switch
-from rlcli.engine.cpu.cache import Entry, cache_folder
+from rlcli.engine.cpu import cache, thread_switch
 from rlcli.engine.cpu.governor import Governor
-from rlcli.engine.trace import Tape
-
-# How a tape becomes machine code.
-_RECIPE = "../internals.py", "lowerings.py", "matmul.py", "thread_switch.py"
-
-
-class BuildError(Exception):
-    """The compiler failed."""
+from rlcli.engine.step import Compiled
+from rlcli.engine.trace import Trace
+from rlcli.errors import RunError
+from rlcli.processes.child import Child
 
 
 def find_compiler() -> str | None:
@@ -36,65 +30,68 @@ def find_compiler() -> str | None:
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
 
 
-def entry_for(tape: Tape, threads: int) -> Entry:
-    """The cache entry of `tape`, keyed on all that shapes its machine code."""
-    recipe = [(Path(__file__).parent / name).read_text("utf-8") for name in _RECIPE]
-    processor = (
-        sorted(torch.cpu.get_capabilities().items()),
-        torch.backends.cpu.get_cpu_capability(),
-    )
-    key = repr((tape, threads, torch.__version__, platform.libc_ver(), processor, recipe))
-    return Entry(cache_folder() / "steps" / hashlib.sha256(key.encode()).hexdigest()[:32])
-
-
-def build_missing(tapes: Sequence[Tape], threads: int) -> list[Entry]:
-    """Return a whole cache entry for each tape."""
-    entries = [entry_for(tape, threads) for tape in tapes]
-    missing = {e: tape for e, tape in zip(entries, tapes, strict=True) if e.library() is None}
-    if missing:
-        say("Compiling the training step. This happens once for these networks and batch sizes.")
-        start = time.perf_counter()
-        _run_builder(missing, threads)
-        say(f"Compiled in {time.perf_counter() - start:.0f} s; kept in {cache_folder()}")
-    return entries
-
-
-def load(entry: Entry, tensors: list[torch.Tensor]) -> Callable[[], object]:
-    library = entry.library()
-    if library is None:
-        raise BuildError(f"the build in {entry.folder} has gone")
-    try:
-        launch = partial(internals.load_library(library), tensors)
-    except RuntimeError as error:  # as where the cache is on a disk that forbids executables
-        raise BuildError(f"the build cannot be loaded: {error}") from error
-    use_threads = thread_switch.of(library)
-    return Governor(launch, use_threads) if use_threads else launch
-
-
-def _run_builder(tapes: dict[Entry, Tape], threads: int) -> None:
-    folders = [entry.folder for entry in tapes]
-    for folder in folders:
-        folder.mkdir(parents=True, exist_ok=True)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "rlcli.engine.cpu.builder",
-        str(threads),
-        *map(str, folders),
-    ]
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as log:
-        pickle.dump(list(tapes.values()), source)
-        source.seek(0)
-        process = subprocess.Popen(command, stdin=source, stdout=log, stderr=log, process_group=0)
+def compile_traces(traced: list[tuple[Trace, list[Tensor]]], threads: int) -> list[Compiled]:
+    """A compiled function for each trace, bound to its input tensors."""
+    traces, inputs = map(list, zip(*traced, strict=True))
+    entries = cache.entries_for(traces, threads, str(find_compiler()))
+    functions, missing = [], {}
+    for entry, trace, tensors in zip(entries, traces, inputs, strict=True):
         try:
-            process.wait()
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # the group, to end its compilers too
-                process.wait()
-        if process.returncode:
-            log.seek(0)
-            report = folders[0] / "failure.log"
-            report.write_bytes(log.read())
-            raise BuildError(f"the build failed; see {report}")
+            functions.append(_load(entry, tensors))
+        except (RuntimeError, OSError):
+            missing[entry] = trace
+    if not missing:
+        return functions
+    _build_missing(missing, threads)
+    return list(map(_load, entries, inputs))
+
+
+def _load(entry: cache.Entry, tensors: list[Tensor]) -> Compiled:
+    from rlcli.engine.internals import load_library
+
+    if (library := entry.library()) is None:
+        raise FileNotFoundError(f"the build in {entry.folder} has gone")
+    try:
+        launch = partial(load_library(library), tensors)
+    except RuntimeError:  # as when a library that it links to has changed
+        entry.discard()
+        raise
+    with suppress(OSError):  # a cache may be read-only
+        os.utime(entry.folder)  # pruning goes by this
+    use_threads = thread_switch.of(library)
+    return Compiled(Governor(launch, use_threads) if use_threads else launch, discard=entry.discard)
+
+
+def _build_missing(traces: dict[cache.Entry, Trace], threads: int) -> None:
+    say("Compiling the training step. This happens once for these networks and batch sizes.")
+    start, builds = time.perf_counter(), {}
+    with ExitStack() as stack:
+        for entry in sorted(traces, key=str):  # in one order, so that two runs cannot deadlock
+            entry.folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(entry.folder / ".lock"))
+            if entry.library() is None:  # another run may have built it meanwhile
+                scratch = entry.folder / ".building"
+                shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
+                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+                log = stack.enter_context(open(entry.folder / "build.log", "ab"))
+                env = {"TORCHINDUCTOR_CACHE_DIR": str(scratch), "CUDA_VISIBLE_DEVICES": ""}
+                arguments = traces[entry], threads, scratch
+                child = Child(_build, *arguments, name="The build", env=env, output=log, grace=0)
+                builds[entry] = stack.enter_context(closing(child)), log
+        for entry, (child, log) in builds.items():
+            try:
+                entry.publish(child.recv())
+            except RunError as error:
+                log.write(f"{error}\n".encode())
+                raise RunError(f"see {log.name}") from error
+    cache.prune()
+    say(f"Compiled in {time.perf_counter() - start:.0f} s; kept in {cache.cache_folder()}")
+
+
+def _build(pipe: object, trace: Trace, threads: int, scratch: Path) -> Path:
+    gc.disable()  # a short life spent making small objects
+    from rlcli.engine.cpu import lowerings, matmul
+    from rlcli.engine.internals import build_library
+
+    lowerings.register()
+    return build_library(partial(trace.replay, swaps=matmul.SWAPS), trace.inputs, threads, scratch)

@@ -1,18 +1,25 @@
-"""How the compiler is to write products and parallel loops. Only a build imports this."""
+"""Adapts Inductor: how it writes matmuls and parallel loops, and what it may skip.
+
+The changes last for good, so only a build's process imports this.
+"""
 
 import math
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._inductor import ir, lowering
+from torch._inductor import compile_fx, ir, lowering  # noqa: F401  # compile_fx loads the rest
 from torch._inductor.codegen.cpp import KernelGroup
+from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+from torch._inductor.cpp_builder import CppBuilder
+from torch._inductor.cpu_vec_isa import VecISA
 from torch._inductor.mkldnn_ir import LinearUnary
+from torch._inductor.virtualized import V
 
-import rlcli.engine.cpu.matmul  # noqa: F401  # defines the operator
-from rlcli.engine.cpu import thread_switch
+from rlcli.engine.cpu import matmul, thread_switch
 
-_MIN_MULTIPLIES_OF_A_THREAD = 1 << 18
+_MIN_FLOPS_OF_A_THREAD = 1 << 19
 
 # Torch's own entry to the microkernel. Including its header would add seconds to each build.
 _MICROKERNEL = "at::native::cpublas::brgemm"
@@ -23,36 +30,44 @@ _DECLARATION = (
 
 
 class _Microkernel(ir.ExternKernelOut):
-    """One call for each matrix of a batch, and for each thread's band of its rows."""
+    """One call for each band of rows of each matrix in a batch.
+
+    Threads take equal runs of the batch's rows, as they do in Inductor's own loops, so each keeps
+    its rows in its own cache from layer to layer: two critics on two threads get one each.
+    """
 
     def codegen(self, wrapper: Any) -> None:
         operands: list[Any] = [*self.inputs, self]
         *batch, rows, inner = map(int, operands[0].get_size())
-        columns, threads = int(self.get_size()[-1]), torch.get_num_threads()
-        bands = max(1, min(threads, rows * inner * columns // _MIN_MULTIPLIES_OF_A_THREAD))
-        band = math.ceil(rows / bands)
+        matrices, columns, threads = (
+            math.prod(batch),
+            int(self.get_size()[-1]),
+            torch.get_num_threads(),
+        )
+        busy = max(1, min(threads, 2 * matrices * rows * inner * columns // _MIN_FLOPS_OF_A_THREAD))
+        band = math.ceil(rows / (busy // math.gcd(busy, matrices)))
+        left, right, result = map(_address, operands)
         wrapper.header.writeline(_DECLARATION)
-        for number in range(math.prod(batch)):
-            left, right, result = (_address(operand, number) for operand in operands)
-            loop = (
-                f"for (int64_t row = 0; row < {rows}; row += {band}) {_MICROKERNEL}("
-                f"row + {band} < {rows} ? {band} : {rows} - row, {columns}, {inner}, "  # the sizes
-                f"{inner}, {columns}, {columns}, false, "  # the row strides; overwrite the result
-                f"{left} + row * {inner}, {right}, {result} + row * {columns}, false);"
-            )
-            if band < rows:
-                wrapper.header.splice(thread_switch.DEFINITION)
-                pragma = f"#pragma omp parallel for num_threads({threads})"
-                loop = thread_switch.around(f"{pragma}\n{loop}")
-            wrapper.writeline(loop)
+        loop = (
+            f"for (int64_t matrix = 0; matrix < {matrices}; matrix++) "
+            f"for (int64_t row = 0; row < {rows}; row += {band}) {_MICROKERNEL}("
+            f"row + {band} < {rows} ? {band} : {rows} - row, {columns}, {inner}, "  # the sizes
+            f"{inner}, {columns}, {columns}, false, "  # the row strides; overwrite the result
+            f"{left} + row * {inner}, {right}, {result} + row * {columns}, false);"
+        )
+        if busy > 1:
+            wrapper.header.splice(thread_switch.DEFINITION)
+            pragma = f"#pragma omp parallel for collapse(2) num_threads({threads})"
+            loop = thread_switch.around(f"{pragma}\n{loop}")
+        wrapper.writeline(loop)
 
 
-def _address(matrices: Any, number: int) -> str:
-    offset = matrices.get_layout().offset + number * math.prod(matrices.get_size()[-2:])
-    return f"(float*){matrices.get_name()}.data_ptr() + {offset}"
+def _address(operand: Any) -> str:
+    start = f"(float*){operand.get_name()}.data_ptr() + {operand.get_layout().offset}"
+    return f"{start} + matrix * {math.prod(operand.get_size()[-2:])}"
 
 
-def _lower_microkernel_product(left: Any, right: Any) -> Any:
+def _lower_microkernel(left: Any, right: Any) -> Any:
     sizes = [*left.get_size()[:-1], right.get_size()[-1]]
     layout = ir.FixedLayout(left.get_device(), left.get_dtype(), sizes)
     operands = [
@@ -69,14 +84,44 @@ class _LinearOfAnyLayout(LinearUnary):
         return cls.require_stride1(x)
 
 
-def _lower_onednn_product(left: Any, right: Any, *options: Any) -> Any:
+def _lower_onednn(left: Any, right: Any) -> Any:
     left = LinearUnary.require_contiguous(LinearUnary.realize_input(left))
-    return ir.TensorBox.create(_LinearOfAnyLayout.create(left, right, *options))  # type: ignore[no-untyped-call]
+    return ir.TensorBox.create(_LinearOfAnyLayout.create(left, right, None, "none", [], ""))  # type: ignore[no-untyped-call]
+
+
+def _skip_chores() -> None:
+    """Skip trial builds for instructions that steps do not use, and code to check input shapes,
+    which the cache key has settled. Each would add seconds to a build."""
+    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
+
+    def write_no_checks(wrapper: Any) -> None:
+        with patch.object(V.graph, "graph_inputs", {}):
+            write_checks(wrapper)  # type: ignore[no-untyped-call]
+
+    patch.object(VecISA, "check_build", return_value=False).start()
+    patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
+
+
+def _overlap_compilers() -> None:
+    """Compile a build's two C++ files, the wrapper and the kernels, side by side."""
+    build = CppBuilder.build
+    under_way: list[Future[None]] = []
+
+    def build_ahead(builder: CppBuilder) -> None:
+        if builder.get_target_file_path().endswith((".wrapper.o", ".kernel.o")):
+            under_way.append(ThreadPoolExecutor().submit(build, builder))
+            return
+        for compiling in under_way:  # what comes next may need them
+            compiling.result()
+        build(builder)
+
+    patch.object(CppBuilder, "build", build_ahead).start()
 
 
 def register() -> None:
+    _skip_chores()
+    _overlap_compilers()
     write = KernelGroup.codegen_group
     patch.object(KernelGroup, write.__name__, lambda *x: thread_switch.within(write(*x))).start()
-    lowering.lowerings[torch.ops.rlcli.microkernel_product.default] = _lower_microkernel_product
-    if torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        lowering.lowerings[torch.ops.mkldnn._linear_pointwise.default] = _lower_onednn_product
+    lowering.lowerings[matmul.microkernel.default] = _lower_microkernel
+    lowering.lowerings[matmul.onednn_linear.default] = _lower_onednn

@@ -1,6 +1,6 @@
-"""Matrix products, each sent to whatever is fastest at its size.
+"""Sends each matmul of a compiled step to whatever is fastest at its size.
 
-| product | goes to | because |
+| matmul | goes to | because |
 |---|---|---|
 | thin | plain arithmetic | it fuses with its neighbours |
 | most | oneDNN's microkernel | torch's operators take longer to set up than to multiply |
@@ -9,100 +9,78 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlcli.engine.internals import onednn_linear
-
-Product = Callable[[Tensor, Tensor], Tensor]
-
 _THIN_MAX_SIDE = 4
-_THIN_MAX_MULTIPLIES = 1 << 16
-_MICROKERNEL_MAX_MULTIPLIES = 1 << 25
+_THIN_MAX_FLOPS = 1 << 17
+_MICROKERNEL_MAX_FLOPS = 1 << 26
 _ONEDNN_MIN_SIDE = 8
 
-# To all but the compiler (see lowerings.py), this is `matmul`.
-torch.library.define("rlcli::microkernel_product", "(Tensor left, Tensor right) -> Tensor")
-torch.library.impl("rlcli::microkernel_product", "CompositeExplicitAutograd", torch.matmul)
+
+def _operator(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    """An operator that is `function` to all but Inductor, which finds it in lowerings.py."""
+    torch.library.define(f"rlcli::{name}", "(Tensor left, Tensor right) -> Tensor")
+    torch.library.impl(f"rlcli::{name}", "CompositeExplicitAutograd", function)
+    return getattr(torch.ops.rlcli, name)
 
 
-def _sides(left: Tensor, right: Tensor) -> tuple[int, int, int]:
-    return left.shape[-2], left.shape[-1], right.shape[-1]
+microkernel = _operator("microkernel", torch.matmul)
+onednn_linear = _operator("onednn_linear", torch.nn.functional.linear)
 
 
-def multiplies(left: Tensor, right: Tensor) -> int:
-    """In the product of one pair of matrices."""
-    return math.prod(_sides(left, right))
-
-
-def _is_thin(left: Tensor, right: Tensor) -> bool:
-    sides = rows, inner, columns = _sides(left, right)
-    if inner == 1 or 0 in sides:
+def _is_thin(right: Tensor, rows: int, inner: int, columns: int) -> bool:
+    if inner == 1 or 0 in (rows, inner, columns):
         return True
-    if multiplies(left, right) > _THIN_MAX_MULTIPLIES:
+    if 2 * rows * inner * columns > _THIN_MAX_FLOPS:
         return False
-    # A fused loop is quick only along the axis on which the weights lie side by side.
+    # A fused loop is quick only along the axis on which the weights are contiguous.
     if inner <= _THIN_MAX_SIDE:
         return right.stride(-1) == 1
     return min(rows, columns) <= (_THIN_MAX_SIDE if right.stride(-2) == 1 else 1)
 
 
-def _has_onednn(left: Tensor, *instruction_sets: str) -> bool:
-    return (
-        left.dtype == torch.float32
-        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-        and torch.backends.cpu.get_cpu_capability() in instruction_sets
-    )
-
-
-def suits_onednn(left: Tensor, right: Tensor) -> bool:
-    return min(_sides(left, right)) >= _ONEDNN_MIN_SIDE and _has_onednn(left, "AVX512")
-
-
-def onednn_product(left: Tensor, right: Tensor) -> Tensor:
+def _onednn_matmul(left: Tensor, right: Tensor) -> Any:
     if left.dim() == 2:
         return onednn_linear(left, right.t())
-    return torch.stack([onednn_product(*pair) for pair in zip(left, right, strict=True)])
+    return torch.stack([_onednn_matmul(*pair) for pair in zip(left, right, strict=True)])
 
 
-def _microkernel_product(left: Tensor, right: Tensor) -> Tensor:
-    """The microkernel reads rows, so take the product or its transpose, whichever copies less."""
+def _microkernel_matmul(left: Tensor, right: Tensor) -> Any:
+    """Compute the result or its transpose, whichever copies less: the microkernel reads rows."""
 
     def copied(*operands: Tensor) -> int:
         return sum(x.numel() for x in operands if x.stride(-1) != 1 and x.shape[-1] > 1)
 
-    multiply: Product = torch.ops.rlcli.microkernel_product
     result_size = math.prod(left.shape[:-1]) * right.shape[-1]
     if copied(right.mT, left.mT) + result_size < copied(left, right):
-        return multiply(right.mT, left.mT).mT.contiguous()
-    return multiply(left, right)
+        return microkernel(right.mT, left.mT).mT.contiguous()
+    return microkernel(left, right)
 
 
-def _compiled_product(left: Tensor, right: Tensor) -> Tensor:
-    if _is_thin(left, right):
+def _matmul(left: Tensor, right: Tensor) -> Any:
+    sides = *left.shape[-2:], right.shape[-1]
+    if _is_thin(right, *sides):
         return (left[..., None] * right[..., None, :, :]).sum(-2)
-    fits = multiplies(left, right) <= _MICROKERNEL_MAX_MULTIPLIES
-    if fits and _has_onednn(left, "AVX2", "AVX512"):
-        return _microkernel_product(left, right)
-    return onednn_product(left, right) if suits_onednn(left, right) else left @ right
+    if left.dtype == torch.float32 and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        instructions = torch.backends.cpu.get_cpu_capability()
+        if 2 * math.prod(sides) <= _MICROKERNEL_MAX_FLOPS and instructions in ("AVX2", "AVX512"):
+            return _microkernel_matmul(left, right)
+        if min(sides) >= _ONEDNN_MIN_SIDE and instructions == "AVX512":
+            return _onednn_matmul(left, right)
+    return left @ right
 
 
-def swaps_to(product: Product) -> dict[str, Callable[..., Tensor]]:
-    """What stands in for each of torch's operators, so that `product` does the multiplying."""
-
-    def biased(
-        bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
-    ) -> Tensor:
-        # Added apart, the bias fuses with the activation that follows.
-        return torch.add(bias if beta == 1 else beta * bias, product(left, right), alpha=alpha)
-
-    return {
-        "aten.mm.default": product,
-        "aten.bmm.default": product,
-        "aten.addmm.default": biased,
-        "aten.baddbmm.default": biased,
-    }
+def _addmm(bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    # Added separately, the bias fuses with the activation that follows.
+    return torch.add(bias if beta == 1 else beta * bias, _matmul(left, right), alpha=alpha)
 
 
-SWAPS = swaps_to(_compiled_product)
+SWAPS = {
+    "aten.mm.default": _matmul,
+    "aten.bmm.default": _matmul,
+    "aten.addmm.default": _addmm,
+    "aten.baddbmm.default": _addmm,
+}

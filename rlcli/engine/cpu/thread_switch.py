@@ -1,4 +1,4 @@
-"""Gives a build's C++ a switch that runs its parallel loops on one thread, to the same bits."""
+"""Gives a build's C++ a switch that runs its parallel loops on one thread, bit-identically."""
 
 import ctypes
 import re

@@ -1,6 +1,8 @@
-"""What training asks of a CUDA card: memory, transfers that do not wait, and graphs."""
+"""What training asks of a GPU: memory, transfers that do not wait, and graphs."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -13,6 +15,19 @@ _WARMUP_RUNS = 3  # so that libraries pick their kernels and allocate before the
 
 def is_gpu(device: torch.device) -> bool:
     return device.type != "cpu"
+
+
+@contextmanager
+def selected(device: torch.device) -> Iterator[None]:
+    """Make `device` the current GPU, with only those convolutions that repeat exactly."""
+    cudnn = torch.backends.cudnn  # its `flags` would also reset TF32 and the rest
+    previous = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = previous
 
 
 def free_memory(device: torch.device) -> int:
@@ -35,13 +50,32 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
 
 def capture(job: Job) -> Job:
     """`job` as one launch. This runs it a few times, so the caller must undo its effects."""
-    side_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-    side_stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side_stream):
-        for _ in range(_WARMUP_RUNS):
+    was_collecting = gc.isenabled()
+    gc.disable()  # freeing an old graph or pinned memory would invalidate the capture
+    try:
+        return _record_graph(job)
+    except Exception:
+        # Torch 2.11 leaves the generator in capture mode until some capture has succeeded.
+        _record_graph(lambda: torch.zeros(1, device="cuda"))
+        raise
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _record_graph(job: Job) -> Job:
+    """Without `torch.cuda.graph`, which leaves its stream current if the capture fails."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        try:
+            for _ in range(_WARMUP_RUNS):
+                job()
+        finally:
+            torch.cuda.synchronize()
+        graph.capture_begin(capture_error_mode="thread_local")  # an env's threads may use the GPU
+        try:
             job()
-    torch.cuda.current_stream().wait_stream(side_stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side_stream):
-        job()
+        finally:
+            graph.capture_end()
     return graph.replay

@@ -9,27 +9,10 @@ from rlcli.engine.cuda.gpu import Job
 
 
 class Transfers:
-    """On the CPU there are none: an array and its tensor share their memory."""
+    """Copies through pinned memory that stays where it is, so that a graph can hold them too.
 
-    def inbound(self, array: np.ndarray) -> Tensor:
-        """The tensor in which a job finds what `array` holds."""
-        return torch.from_numpy(array)
-
-    def outbound(self, tensor: Tensor) -> np.ndarray:
-        """The array in which the caller finds what a job left in `tensor`."""
-        return tensor.numpy()
-
-    def around(self, job: Job) -> Job:
-        """All of the device's part: the uploads, `job` and the downloads."""
-        return job
-
-    def awaited(self, launch: Job) -> Job:
-        """The host's part too: hand over the inputs, `launch`, and wait for the results."""
-        return launch
-
-
-class PinnedTransfers(Transfers):
-    """Through pinned memory that stays where it is, so that a graph can hold the copies too."""
+    On the CPU there are none: an array and its tensor share their memory.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -38,18 +21,25 @@ class PinnedTransfers(Transfers):
         self._downloads: list[tuple[Tensor, Tensor]] = []
 
     def inbound(self, array: np.ndarray) -> Tensor:
-        pinned = gpu.sendable(array, self._device)
-        tensor = pinned.to(self._device, copy=True)
-        self._staging.append((array, pinned.numpy()))
-        self._uploads.append((pinned, tensor))
+        """The tensor in which a job finds what `array` holds."""
+        tensor = on_host = gpu.sendable(array, self._device)
+        if gpu.is_gpu(self._device):
+            tensor = on_host.to(self._device, copy=True)
+            self._staging.append((array, on_host.numpy()))
+            self._uploads.append((on_host, tensor))
         return tensor
 
     def outbound(self, tensor: Tensor) -> np.ndarray:
-        pinned = tensor.cpu().pin_memory()
-        self._downloads.append((tensor, pinned))
-        return pinned.numpy()
+        """The array in which the caller finds what a job left in `tensor`."""
+        on_host = tensor
+        if gpu.is_gpu(self._device):
+            on_host = tensor.cpu().pin_memory()
+            self._downloads.append((tensor, on_host))
+        return on_host.numpy()
 
     def around(self, job: Job) -> Job:
+        """All of the device's part: the uploads, `job` and the downloads."""
+
         def launch() -> None:
             for source, target in self._uploads:
                 target.copy_(source, non_blocking=True)
@@ -60,10 +50,12 @@ class PinnedTransfers(Transfers):
         return launch
 
     def awaited(self, launch: Job) -> Job:
+        """The host's part too: hand over the inputs, `launch`, and wait for the results."""
+
         def run() -> None:
             for array, pinned in self._staging:
                 pinned[...] = array
             launch()
             gpu.wait(self._device)
 
-        return run
+        return run if gpu.is_gpu(self._device) else launch
