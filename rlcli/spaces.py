@@ -74,9 +74,11 @@ class Part:
             raise ValueError(f"cannot be read ({error})") from None
         if array.dtype.kind not in "biuf":
             raise ValueError(f"cannot be read: {reprlib.repr(value)} is not real numbers")
+        if array.dtype == self.dtype:
+            return array
         with np.errstate(all="ignore"):
-            cast = array.astype(self.dtype, copy=False)
-        if cast is not array and self.dtype.kind != "f" and (changed := array[cast != array]).size:
+            cast = array.astype(self.dtype)
+        if self.dtype.kind != "f" and (changed := array[cast != array]).size:
             raise ValueError(
                 f"holds {changed[0]!s}, which does not fit its dtype {self.space.dtype}"
             )

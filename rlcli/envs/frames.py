@@ -59,19 +59,22 @@ class FrameWriter:
     """Checks what one env returned, and copies it into that env's row of `frames`."""
 
     def __init__(self, spaces: Spaces, frames: Arrays) -> None:
-        self._targets = [(part, frames[part.name], part.shape) for part in spaces.observation_parts]
+        self._targets = [  # with the dtypes that need no check
+            (part, frames[part.name], part.shape, {part.dtype, part.space.dtype})
+            for part in spaces.observation_parts
+        ]
         self._masks, self._action_space = frames.get(MASK), spaces.action
 
     def observation(self, index: int, obs: Any, terminated: bool = False) -> None:
         """Nothing bootstraps from a `terminated` observation, so it may be None or not finite."""
-        for part, array, shape in self._targets:
+        for part, array, shape, dtypes in self._targets:
             try:
                 value = part.pick(obs) if part.path else obs
             except (LookupError, TypeError) as error:
                 if terminated and _is_blank(obs):
                     continue
                 raise EnvFaultError(index, f"{part.name} cannot be read ({error!r})") from None
-            if type(value) is np.ndarray and value.shape == shape and value.dtype == array.dtype:
+            if type(value) is np.ndarray and value.shape == shape and value.dtype in dtypes:
                 array[index] = value
             elif not (terminated and _is_blank(value)):
                 array[index] = _conformed(index, part, value)

@@ -189,10 +189,3 @@ def require_fit(spaces: Spaces, maker: EnvMaker) -> None:
 def _describe(spaces: Spaces) -> str:
     shapes = ", ".join(f"{part.name} {list(part.shape)}" for part in spaces.observation_parts)
     return f"{shapes} and {'masked ' if spaces.masked else ''}actions {spaces.action}"
-
-
-def evaluate(
-    agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int, on_step: Any
-) -> Evaluation:
-    evaluator = Evaluator(agent, maker, replace(settings, every=0, video=False), seed)
-    return evaluator.after_training(lambda: on_step(None))

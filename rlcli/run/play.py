@@ -28,10 +28,11 @@ def play(
 ) -> tuple[list[Episode], int]:
     """Return the episodes, and how many `step_cap` ended.
 
-    Episode i always has the same seed, and every episode that starts is played out. So the result
-    does not depend on how many envs play, and short episodes are not favoured.
+    Episode i always has the same seed, and env i % count plays it to its end. So the result does
+    not depend on how many alike envs play, and neither short episodes nor quick envs are favoured.
     """
-    policy, waiting = Policy(agent), iter(range(settings.episodes))
+    policy = Policy(agent)
+    shares = [iter(range(i, settings.episodes, envs.count)) for i in range(envs.count)]
     playing: dict[int, int] = {}  # the number of the episode that each env is in
     finished: dict[int, Episode] = {}
     returns, lengths, cut_short = np.zeros(envs.count), np.zeros(envs.count, np.int64), 0
@@ -51,10 +52,11 @@ def play(
         return actions
 
     def start(indices: Iterable[int]) -> None:
-        for index, number in zip(indices, waiting, strict=False):
-            envs.reset([index], [seeding.derive(seed, "eval", number)])
-            policy.reset([index])
-            playing[index], returns[index], lengths[index] = number, 0, 0
+        for index in indices:
+            if (number := next(shares[index], None)) is not None:
+                envs.reset([index], [seeding.derive(seed, "eval", number)])
+                policy.reset([index])
+                playing[index], returns[index], lengths[index] = number, 0, 0
         envs.check(ended=set(range(envs.count)) - playing.keys())
 
     start(range(envs.count))

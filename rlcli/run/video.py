@@ -145,13 +145,3 @@ def _camera(max_fps: float, take: Callable[[np.ndarray, float], bool | None]) ->
         return take(frame, (fps or _USUAL_FPS) / stride)
 
     return watch
-
-
-def clip_summary(agent: Any, maker: Any, settings: Any, seed: int, on_frame: Any) -> Any:
-    from tensorboard.compat.proto.summary_pb2 import Summary
-
-    from rlcli.run.evaluation import Evaluator
-
-    gif, width, height = record_clip(Evaluator(agent, maker, settings, seed).film, on_frame)
-    image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
-    return Summary(value=[Summary.Value(tag="eval/video", image=image)])

@@ -14,6 +14,7 @@ LEARN = {
     "ppo": "algo=ppo steps=512 algo.rollout_steps=16 algo.epochs=2 algo.lr=1e-2",
     "a2c": "algo=a2c steps=512 algo.lr=1e-2 algo.rollout_steps=5 algo.max_grad_norm=0.5",
     "iqn": "algo=iqn steps=512 algo.warmup_steps=64 algo.lr=1e-2",
+    "dqn": "algo=dqn steps=512 algo.warmup_steps=64 algo.lr=1e-2",
 }
 
 

@@ -21,34 +21,21 @@ from rlcli.loop.episodes import Episode
 from rlcli.run.setup import make_plan, set_up
 
 
-class Recorder:
-    """Stands in for a learner, and keeps what one would be told."""
-
-    def __init__(self, collector):
-        self.obs, self.rows = collector.history.obs["observation"], []
-
-    def on_choice(self, choice):
-        self.before = self.obs[:, -1].copy()
-
-    def on_outcome(self, reward, terminated, endings):
-        ended = [index in endings for index in range(len(reward))]
-        self.rows.append([np.array(x) for x in (self.before, reward, terminated, ended)])
-        self.rows[-1].append(self.obs[:, -1].copy())
-
-    def on_restart(self, indices):
-        pass
-
-
 def collect(overrides, steps):
     """Observations, rewards, terminations, endings and next observations, each [time, env]."""
     words = f"algo=a2c preset=none compile=false env.num_envs=2 {overrides}".split()
     with set_up(make_plan(Composer().job(words).config)) as setup:
-        collector = setup.learner.collector
-        collector.begin(seed=0)
-        recorder = Recorder(collector)
+        source, rows = setup.source, []
+        source.reset(seed=0)
         for _ in range(steps):
-            collector.step(recorder)
-    return *map(np.array, zip(*recorder.rows, strict=True)), collector.episodes
+            source.step()
+            step = source.transition
+            obs, final, following = (
+                frames["observation"][:, -1] for frames in (step.obs, step.final_obs, step.next_obs)
+            )
+            after = np.where(step.ended[:, None], final, following)
+            rows.append([x.copy() for x in (obs, step.reward, step.terminated, step.ended, after)])
+    return *map(np.array, zip(*rows, strict=True)), source.episodes
 
 
 @pytest.mark.parametrize("vectorizer", ["sync", "async"])

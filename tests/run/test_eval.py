@@ -132,3 +132,10 @@ def test_every_path_is_checked_before_any_is_played(train, tmp_path, capsys):
     assert main(["eval", str(run.path), str(tmp_path)]) == 2
     assert main(["eval", str(run.path), str(run.path), "video=true", "out=one.mp4"]) == 2
     assert capsys.readouterr().out == ""
+
+
+def test_copies_with_unequal_episodes_play_equal_shares(train):
+    """The first 10 episodes to end would have a mean length of 1."""
+    run, lengths = train(LOTTERY), iter([1, 1, 100])  # the first copy is only probed
+    score = rlcli.evaluate(run, episodes=10, num_envs=2, env=lambda: Lottery(length=next(lengths)))
+    assert np.mean(score["lengths"]) == 50.5

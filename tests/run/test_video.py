@@ -3,6 +3,7 @@
 import ctypes.util
 import io
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -112,3 +113,9 @@ def test_a_missing_extra_is_named(train, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(rlcli.UsageError, match="video extra"):
         rlcli.evaluate(run, video=True)
+
+
+def test_drawing_leaves_the_environment_variables_as_they_were(train):
+    run, before = train("algo=a2c env=CartPole steps=5"), dict(os.environ)
+    rlcli.evaluate(run, video=True, max_steps=2)
+    assert dict(os.environ) == before

@@ -19,7 +19,7 @@ BRIEF = {
     **{
         algo: f"algo={algo} steps=16 algo.warmup_steps=8 algo.batch_size=4 algo.hidden=[8] "
         "algo.buffer_size=64"
-        for algo in ("iqn", "sac", "td3")
+        for algo in ("dqn", "iqn", "sac", "td3")
     },
 }
 
