@@ -77,7 +77,7 @@ def _inform(composer: Composer, flags: argparse.Namespace) -> None:
                 "search path": [source.path for source in composer.loader.get_sources()[:-1]],
                 "plugins": [plugin.__name__ for plugin in Plugins.instance().discover()],
                 "launchers": composer.options("hydra/launcher"),
-                "files": composer.compose(jobs[0])[0].files,
+                "files": [file.config_path for file in composer.compose(jobs[0])[0].files()],
             }
         ]
     parts = [_part(each, flags.package) for each in shown]

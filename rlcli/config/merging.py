@@ -1,11 +1,12 @@
 """Having Hydra merge one choice of config files, and naming the usual slips in them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hydra.core.default_element import ResultDefault
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -25,7 +26,7 @@ class Merged:
     config: dict[str, Any]  # with interpolations unresolved
     hydra: dict[str, Any]
     choices: dict[str, Any]  # the file of each group
-    files: list[str]
+    files: Callable[[], list[ResultDefault]]  # slow, and seldom needed
     user_keys: set[str]  # those that the user's files set
 
 
@@ -33,21 +34,21 @@ def merge(folders: Sequence[Path], name: str, *overrides: str) -> Merged:
     loader, request = make_loader(folders), (name, list(overrides), RunMode.RUN)
     try:
         config: Any = OmegaConf.to_container(loader.load_configuration(*request), enum_to_str=True)
-        defaults = loader.compute_defaults_list(*request).defaults
     except RecursionError:
         raise UsageError("A config file includes itself under defaults.") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise reworded(error) from None
-    hydra, packages = config.pop("hydra"), {each.config_path: each.package for each in defaults}
-    choices, user_keys = hydra["runtime"]["choices"], set(_user_keys(folders, packages))
-    _require_groups(config, choices, name)
-    return Merged(config, hydra, choices, list(packages), user_keys)
+    hydra, files = config.pop("hydra"), lambda: loader.compute_defaults_list(*request).defaults
+    user_keys = set(_user_keys(folders, files() if folders else []))
+    _require_groups(config, choices := hydra["runtime"]["choices"], name)
+    return Merged(config, hydra, choices, files, user_keys)
 
 
-def _user_keys(folders: Sequence[Path], packages: dict[str, str]) -> Iterator[str]:
-    for name, package in packages.items():
-        if file := next(filter(None, (find_file(folder, name) for folder in folders)), None):
-            for key in dotted.flatten(read_yaml(file), f"{package}.".lstrip(".")):
+def _user_keys(folders: Sequence[Path], merged: list[ResultDefault]) -> Iterator[str]:
+    for each in merged:
+        found = (find_file(folder, str(each.config_path)) for folder in folders)
+        if file := next(filter(None, found), None):
+            for key in dotted.flatten(read_yaml(file), f"{each.package}.".lstrip(".")):
                 require_effect(key, f"{file}: ")
                 yield key
 
