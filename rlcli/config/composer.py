@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -40,9 +41,13 @@ class Composer:
     def __init__(self, config_dirs: Sequence[str | Path] = (), config_name: str = "config") -> None:
         self.folders = config_folders(config_dirs)
         self.loader = make_loader(self.folders)
-        self.options = cache(self.loader.get_group_options)
+        self.options = cache(self._options)
         self._merge = cache(partial(merge, self.folders, config_name))
         self._default_preset = cache(partial(default_preset, self.folders))
+
+    def _options(self, group: str) -> list[str]:
+        sources = [source for source in self.loader.get_sources() if source.is_group(group)]
+        return sorted({name for each in sources for name in each.list(group, ObjectType.CONFIG)})
 
     def job(self, texts: Sequence[str]) -> Job:
         """Compose a job, and check all of it that can be checked without importing its classes."""
