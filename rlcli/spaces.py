@@ -213,7 +213,7 @@ class Spaces:
             return "channels_first" if pixels and large else "flat"
         if not (pixels or (large and part.space.is_bounded())):
             return "flat"
-        if (shape[0] == shape[1]) != (shape[1] == shape[2]):  # the square pair is the picture
+        if (shape[0] == shape[1]) != (shape[1] == shape[2]):  # the square pair is height and width
             return "channels_last" if shape[0] == shape[1] else "channels_first"
         return "channels_first" if shape[0] < shape[2] else "channels_last"
 

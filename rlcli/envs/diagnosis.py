@@ -3,8 +3,10 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from inspect import Parameter
+from itertools import chain
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -38,11 +40,8 @@ def wrong_api(name: str, evidence: str, env: Any = None) -> UsageError:
 
 
 def exited(name: str, stop: SystemExit) -> RunError:
-    *_, place = traceback.extract_tb(stop.__traceback__)
     code = "" if stop.code is None else repr(stop.code)
-    return RunError(
-        f"{name} called sys.exit({code}) in {place.name} ({place.filename}, line {place.lineno})."
-    )
+    return RunError(f"{name} called sys.exit({code}) {_origin(stop)}.")
 
 
 def explain_call(error: TypeError, creator: Callable[..., Any], settings: EnvSettings) -> None:
@@ -62,19 +61,29 @@ def explain_call(error: TypeError, creator: Callable[..., Any], settings: EnvSet
 def blame_setting(
     error: Exception, settings: EnvSettings, probe: Callable[[EnvSettings], object]
 ) -> None:
-    """Raise a UsageError if `probe`, which raised `error`, passes without some setting."""
+    """Raise a UsageError if `error` quotes a setting, or `probe` passes without one."""
     if isinstance(error, NameError | SyntaxError | ImportError):
         return  # a bug, even if only this setting reaches it
-    for typed, without in _omissions(settings):
-        try:
+
+    def passes(without: EnvSettings) -> bool:
+        with suppress(Exception):
             probe(without)
-        except Exception:
-            continue
-        *_, place = traceback.extract_tb((error.__cause__ or error).__traceback__)
+            return True
+        return False
+
+    cause = error.__cause__ or error  # Gymnasium adds all arguments to a TypeError's text
+    texts = {key: value for key, value in settings.kwargs.items() if isinstance(value, str)}
+    quoted = (f"env.kwargs.{key}={text}" for key, text in texts.items() if repr(text) in str(cause))
+    for typed in chain((name for name, rest in _omissions(settings) if passes(rest)), quoted):
         raise UsageError(
-            f"{settings.id} fails with {typed}:\n  {type(error).__name__}: "
-            f"{error.__cause__ or error}\n  ({place.filename}, line {place.lineno})"
+            f"{settings.id} fails with {typed}:\n  {type(cause).__name__}: {cause}\n"
+            f"  raised {_origin(cause)}"
         ) from error
+
+
+def _origin(error: BaseException) -> str:
+    places = traceback.extract_tb(error.__traceback__)[-1:]
+    return "".join(f"in {place.name} ({place.filename}, line {place.lineno})" for place in places)
 
 
 def _omissions(settings: EnvSettings) -> Iterator[tuple[str, EnvSettings]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from rlcli import user_modules
 from rlcli.console import say
@@ -127,8 +127,9 @@ class EnvMaker:
             else:
                 return self._registered(source, kwargs, limit)
         except TypeError as error:
-            creator: Any = source.entry_point if isinstance(source, EnvSpec) else source
-            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            creator: Any = (
+                with_creator(source).entry_point if isinstance(source, EnvSpec) else source
+            )
             diagnosis.explain_call(error, creator, self.settings)
             raise
         except ModuleNotFoundError as error:

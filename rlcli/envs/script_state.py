@@ -39,7 +39,8 @@ class ScriptState:
 def with_creator(spec: EnvSpec) -> EnvSpec:
     """`spec` with its entry point imported. A worker could not import one from `__main__`."""
     entry: Any = spec.entry_point
-    return replace(spec, entry_point=load_env_creator(entry) if isinstance(entry, str) else entry)
+    creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+    return replace(spec, entry_point=creator)
 
 
 def _plain_data() -> Iterator[tuple[tuple[str, ...], Any, bytes]]:
@@ -49,6 +50,7 @@ def _plain_data() -> Iterator[tuple[tuple[str, ...], Any, bytes]]:
         if not file or "-packages" in file or top in sys.stdlib_module_names or top in _NOT_USERS:
             continue
         classes = [c for c in vars(module).values() if isinstance(c, type) and c.__module__ == path]
+        owner: Any
         for owner in module, *classes:
             for name, value in vars(owner).items():
                 if not name.startswith("_") and _is_plain(value):

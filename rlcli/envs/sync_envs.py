@@ -101,7 +101,7 @@ class SyncEnvs(Envs):
 
     @_catching_exit
     def render(self, index: int) -> tuple[np.ndarray, float | None]:
-        """An env's picture, and the frame rate that it states."""
+        """An env's frame, and the frame rate that it states."""
         env = self.envs[index]
         return np.asarray(env.render()), env.metadata.get("render_fps")
 

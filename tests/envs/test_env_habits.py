@@ -335,6 +335,12 @@ def test_an_error_that_a_setting_causes_names_the_setting(train, settings, blame
     assert not Path("outputs").exists()
 
 
+def test_a_required_argument_is_blamed_if_the_error_quotes_it(train, write):
+    write("maps", "class Env(space_envs.Toy):\n  def __init__(self, path): open(path)\n")
+    with pytest.raises(UsageError, match=r"fails with env\.kwargs\.path=absent\.txt"):
+        train(A2C, "env=maps:Env env.kwargs.path=absent.txt")
+
+
 @pytest.mark.parametrize(
     ("body", "error"), [("1 / 0", ZeroDivisionError), ("size and undefined", NameError)]
 )
