@@ -48,7 +48,7 @@ class Clock:
 
     def __call__(self, steps: int, updates: int, parameters: int, batch_size: int) -> None:
         now = time.perf_counter()
-        if now < self.deadline or (self.case.task == "train" and not updates):
+        if now < self.deadline or not updates:
             return  # so warming up lasts until the first unit with updates is over
         then, steps_then, updates_then = self.start
         answer = {

@@ -1,4 +1,4 @@
-"""rlcli beside Stable-Baselines3 on one CUDA card, at the settings of LeanRL's scripts."""
+"""rlcli beside Stable-Baselines3 on one GPU, at the settings of LeanRL's scripts."""
 
 import tempfile
 from dataclasses import replace
@@ -7,45 +7,36 @@ from typing import Any
 import race
 import torch
 from cases import Case
-from page import Command, Results, judged, table
+from page import Command, Results, table
 from race import Track, best, cell, ratio
 
 import rlcli
 
-TIMES_SB3 = 5
 PONG_RETURN = 18  # of at most 21
 
-# Each with its target on an H100, in steps per second: twice what LeanRL publishes.
 CASES = {
-    "sac-halfcheetah": (Case("sac", "HalfCheetah-v5", (256, 256), 256, 250), 1_450),
-    "ppo-halfcheetah": (
-        Case("ppo", "HalfCheetah-v5", (64, 64), 64, 2048, 1, 2048, 10, feature="normalised"),
-        3_550,
+    "sac-halfcheetah": Case("sac", "HalfCheetah-v5", (256, 256), 256, 250),
+    "ppo-halfcheetah": Case(
+        "ppo", "HalfCheetah-v5", (64, 64), 64, 2048, 1, 2048, 10, feature="normalised"
     ),
-    "ppo-breakout": (
-        Case("ppo", "ALE/Breakout-v5", (), 256, 2048, 8, 128, 4, peers=("sb3", "sb3-workers")),
-        13_600,
+    "ppo-breakout": Case(
+        "ppo", "ALE/Breakout-v5", (), 256, 2048, 8, 128, 4, peers=("sb3", "sb3-workers")
     ),
 }
 
 
 def measure(case: Case, track: Track, device: str) -> dict[str, Any]:
-    card = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"card": card, "scores": track.race(replace(case, device=device), ["rlcli"])}
+    gpu = "CPU" if device == "cpu" else torch.cuda.get_device_name(device)
+    return {"gpu": gpu, "scores": track.race(replace(case, device=device), ["rlcli"])}
 
 
 def row(name: str, result: dict[str, Any]) -> list[str]:
-    case, target = CASES[name]
-    own, peer = best(result["scores"], "rlcli"), best(result["scores"], *case.peers)
-    times = ratio(own, peer)
-    speed, lead = judged(cell(own), own["rate"] >= target), f"{times:.1f}x"
-    cells = speed, f"{target:,}", cell(peer), judged(lead, times >= TIMES_SB3), f"{TIMES_SB3}x"
-    return [name, result["card"], *cells]
+    own, peer = best(result["scores"], "rlcli"), best(result["scores"], *CASES[name].peers)
+    return [name, result["gpu"], cell(own), cell(peer), f"{ratio(own, peer):.1f}x"]
 
 
 def render(results: Results) -> str:
-    header = "case", "card", "rlcli", "target on an H100", "SB3", "ratio", "target"
-    return table(header, (row(*item) for item in results.items()))
+    return table(["case", "GPU", "rlcli", "SB3", "ratio"], (row(*item) for item in results.items()))
 
 
 def learn_pong(device: str) -> None:
@@ -71,12 +62,12 @@ def main() -> None:
     if options.device == "cpu":
         options.dry_run = True
     elif not torch.cuda.is_available():
-        raise SystemExit("This benchmark needs a CUDA card, and torch sees none here.")
+        raise SystemExit("This benchmark needs a GPU, and torch sees none here.")
     if options.pong:
         learn_pong(options.device)
         return
     with Track(options) as track:
-        command.run(lambda name: measure(CASES[name][0], track, options.device), render)
+        command.run(lambda name: measure(CASES[name], track, options.device), render)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def judged(text: str, is_met: bool) -> str:
-    return text if is_met else f"**{text}, missed**"
-
-
 def fill(page: Path, marker: str, text: str) -> None:
     """Put `text` between the page's <!-- marker --> and the next <!-- end -->."""
     between = rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)"

@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 from typing import Any
 
-from cases import FRACTIONS, MEMORY_SIZE, WARMUP_STEPS, Case, Clock, observations
+from cases import FRACTIONS, MEMORY_SIZE, WARMUP_STEPS, Case, Clock
 
 CONTRIB = {"masks": "MaskablePPO", "LSTM": "RecurrentPPO", "iqn": "QRDQN"}
 POLICIES = {"Dict": "MultiInputPolicy", "LSTM": "MlpLstmPolicy"}
@@ -68,7 +68,7 @@ def run_sb3(case: Case, threads: int, clock: Clock, workers: bool = False) -> No
     learned = [p for name, p in model.policy.named_parameters() if "target" not in name]
     parameters = sum(p.numel() for p in learned) + (case.algo == "sac")  # the temperature
     with closing(model.env):
-        (_train_sb3 if case.task == "train" else _play_sb3)(model, parameters, case, clock)
+        _train_sb3(model, parameters, case, clock)
 
 
 def _train_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
@@ -78,21 +78,6 @@ def _train_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
         model.learn(case.unit, reset_num_timesteps=False)
         updates = int(optimizer.state[optimizer.param_groups[0]["params"][0]].get("step", 0))
         clock(model.num_timesteps, updates, parameters, batch_size)
-
-
-def _play_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
-    from stable_baselines3.common.evaluation import evaluate_policy
-
-    obs, state, steps = observations(case, model.observation_space), None, 0
-    while True:
-        if case.task == "act":
-            for _ in range(case.unit // case.num_envs):
-                _, state = model.predict(obs, state, deterministic=True)
-            steps += case.unit
-        else:
-            _, lengths = evaluate_policy(model, model.env, case.unit, return_episode_rewards=True)
-            steps += int(sum(lengths))
-        clock(steps, 0, parameters, case.batch_size)
 
 
 def run_sbx(case: Case, threads: int, clock: Clock) -> None:

@@ -19,6 +19,7 @@ from cases import Case
 from page import Command
 from venvs import python_for
 
+OURS = "rlcli", "rlcli-eager"
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 
 
@@ -26,7 +27,7 @@ class Score(TypedDict):
     trainer: str
     threads: int
     rate: float  # the median turn's steps per second
-    spread: float  # half the range of the turns, as a share of that
+    half_range: float  # of the turns, as a fraction of that
     parameters: int
 
 
@@ -76,7 +77,7 @@ class Track(ExitStack):
         thread_counts = sorted({*self.threads, *more_threads})
         entries = itertools.product([*trainers, *case.peers], thread_counts)
         field = {self._contender(*entry): [] for entry in entries}
-        # One at a time: thread pools that share cores slow each other a hundredfold.
+        # One at a time: thread pools that share cores slow each other.
         sizes = [contender.ask(asdict(case))["parameters"] for contender in field]
         for _ in range(self.repeats):
             for contender, rates in field.items():
@@ -90,7 +91,7 @@ class Track(ExitStack):
                 trainer=contender.trainer,
                 threads=contender.threads,
                 rate=round(median(rates), 1),
-                spread=round((max(rates) - min(rates)) / 2 / median(rates), 3),
+                half_range=round((max(rates) - min(rates)) / 2 / median(rates), 3),
                 parameters=size,
             )
             for (contender, rates), size in zip(field.items(), sizes, strict=True)
@@ -122,7 +123,7 @@ def training_options(
     for name, threads in itertools.product(options.cases, options.threads):
         print(f"{name}, threads={threads}", flush=True)
         with ours.assembled(cases[name], threads=threads, compile=True) as setup:
-            setup.backend.accelerate()
+            setup.learner.backend.accelerate()
     raise SystemExit
 
 
@@ -145,7 +146,7 @@ def best(scores: list[Score], *trainers: str) -> Score | None:
 
 
 def cell(score: Score | None) -> str:
-    return f"{score['rate']:,.0f} ±{score['spread']:.0%}" if score else ""
+    return f"{score['rate']:,.0f} ±{score['half_range']:.0%}" if score else ""
 
 
 def ratio(score: Score, other: Score) -> float:

@@ -37,12 +37,13 @@ Score = dict[str, Any]  # of one seed: its return, its cost and its learning cur
 class Row:
     algo: str
     env: str
-    target: float
-    max_steps: int
     head: str | None = None
-    preset: bool = True
+    steps: int | None = None  # of a run with no preset
     seeds: int = 5
-    every_seed: bool = False  # the target is for the worst seed, not the median
+
+    @property
+    def preset(self) -> bool:
+        return self.steps is None
 
     @property
     def name(self) -> str:
@@ -56,39 +57,38 @@ class Row:
     @property
     def overrides(self) -> list[str]:
         head = [f"head={self.head}"] if self.head else []
-        defaults = [] if self.preset else ["preset=none", f"steps={self.max_steps}"]
+        defaults = [] if self.preset else ["preset=none", f"steps={self.steps}"]
         return [f"algo={self.algo}", f"env={self.env}", *head, *defaults]
 
 
 ROWS = {
     row.name: row
     for row in (
-        Row("sac", "Pendulum", -180, 10_000, seeds=10, every_seed=True),
-        Row("td3", "Pendulum", -180, 20_000),
-        Row("ddpg", "Pendulum", -180, 20_000),
-        Row("ppo", "Pendulum", -190, 200_000, head="gaussian"),
-        Row("ppo", "Pendulum", -190, 200_000, head="squashed"),
-        Row("ppo", "CartPole", 500, 60_000),
-        Row("a2c", "CartPole", 495, 300_000),
-        Row("iqn", "CartPole", 495, 50_000),
-        Row("ppo", "Acrobot", -85, 500_000),
-        Row("a2c", "Acrobot", -85, 500_000),
-        Row("iqn", "Acrobot", -85, 100_000),
-        Row("iqn", "MountainCar", -110, 120_000),
-        Row("sac", "MountainCarContinuous", 93, 50_000),
-        Row("ppo", "LunarLander", 260, 1_000_000),
-        Row("iqn", "LunarLander", 220, 200_000),
-        Row("sac", "LunarLanderContinuous", 260, 200_000),
-        Row("ppo", "HalfCheetah", 5000, 1_000_000, seeds=3),
-        Row("sac", "HalfCheetah", 8600, 300_000, seeds=3),
-        # Gymnasium's reward thresholds; Pendulum has none.
-        Row("ppo", "CartPole", 475, 100_000, preset=False, seeds=1),
-        Row("a2c", "CartPole", 475, 100_000, preset=False),
-        Row("iqn", "CartPole", 475, 100_000, preset=False),
-        Row("ppo", "Acrobot", -100, 100_000, preset=False, seeds=1),
-        Row("a2c", "Acrobot", -100, 100_000, preset=False),
-        Row("sac", "Pendulum", -200, 10_000, preset=False, seeds=1),
-        Row("td3", "Pendulum", -200, 10_000, preset=False, seeds=1),
+        Row("sac", "Pendulum", seeds=10),
+        Row("td3", "Pendulum"),
+        Row("ddpg", "Pendulum"),
+        Row("ppo", "Pendulum", head="gaussian"),
+        Row("ppo", "Pendulum", head="squashed"),
+        Row("ppo", "CartPole"),
+        Row("a2c", "CartPole"),
+        Row("iqn", "CartPole"),
+        Row("ppo", "Acrobot"),
+        Row("a2c", "Acrobot"),
+        Row("iqn", "Acrobot"),
+        Row("iqn", "MountainCar"),
+        Row("sac", "MountainCarContinuous"),
+        Row("ppo", "LunarLander"),
+        Row("iqn", "LunarLander"),
+        Row("sac", "LunarLanderContinuous"),
+        Row("ppo", "HalfCheetah", seeds=3),
+        Row("sac", "HalfCheetah", seeds=3),
+        Row("ppo", "CartPole", steps=100_000, seeds=1),
+        Row("a2c", "CartPole", steps=100_000),
+        Row("iqn", "CartPole", steps=100_000),
+        Row("ppo", "Acrobot", steps=100_000, seeds=1),
+        Row("a2c", "Acrobot", steps=100_000),
+        Row("sac", "Pendulum", steps=10_000, seeds=1),
+        Row("td3", "Pendulum", steps=10_000, seeds=1),
     )
 }
 
@@ -145,13 +145,11 @@ def summary(scores: list[Score]) -> dict[str, Any]:
 
 
 def render(rows: list[Row], results: dict[str, Any]) -> str:
-    header = "env", "algo", "steps", "return", "worst", "best", "target", "met", "seeds", "CPU s"
+    header = "env", "algo", "steps", "return", "worst", "best", "seeds", "CPU s"
     lines = []
     for row in rows:
         result = results[row.name]
         returns, seeds = result["returns"], result["seeds"]
-        judged = min(returns) if row.every_seed else median(returns)
-        met = judged >= row.target and (result["steps"] <= row.max_steps or not row.preset)
         lines.append(
             [
                 row.env,
@@ -160,8 +158,6 @@ def render(rows: list[Row], results: dict[str, Any]) -> str:
                 f"**{median(returns):.1f}**",
                 f"{min(returns):.1f}",
                 f"{max(returns):.1f}",
-                f"{row.target}{' on every seed' * row.every_seed}",
-                "yes" if met else "**no**",
                 f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else str(seeds[0]),
                 f"{result['cpu_seconds']:.1f} ({result['backend']})",
             ]

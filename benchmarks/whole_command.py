@@ -7,12 +7,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from statistics import median
 from typing import Any
 
 import yaml
-from page import Command, Results, judged, table
+from page import Command, Results, table
 from venvs import python_for
 
 RLCLI = [sys.executable, "-m", "rlcli"]
@@ -37,15 +36,15 @@ print(round(evaluate_policy(model, make_vec_env("Pendulum-v1", 10, seed=1), 100)
 """
 
 
-def output_of(command: list, check: bool = True) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=check).stdout
+def output_of(command: list) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def seconds(command: list, repeats: int = 1, check: bool = True) -> float:
+def seconds(command: list, repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        output_of(command, check)
+        output_of(command)
         times.append(time.perf_counter() - start)
     return round(median(times), 3)
 
@@ -78,41 +77,25 @@ def zoo() -> dict[str, Any]:
     return {"seconds": took, "return": float(output_of([python, "-c", ZOO_SCORE]))}
 
 
-def quick(*command: str, check: bool = True) -> dict[str, Any]:
-    return {"seconds": seconds(list(command), 3, check)}
-
-
 CASES: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {
     "warm": ("rlcli, warm cache", warm),
     "cold": ("rlcli, first time on a machine", cold),
     "sbx": ("SBX with the preset's settings, but a constant learning rate", sbx),
     "zoo": ("RL Zoo", zoo),
-    "help": ("`rlcli --help`", partial(quick, *RLCLI, "--help")),
-    "cfg": ("`--cfg job`", partial(quick, *MAIN_JOB, "--cfg", "job")),
-    "typo": ("a mistyped key", partial(quick, *MAIN_JOB, "algo.lrr=1", check=False)),
-    "torch": ("`import torch`", partial(quick, sys.executable, "-c", "import torch")),
 }
-# How many times sooner than which others a case should end.
-TARGETS = {
-    "warm": {"sbx": 2.5, "zoo": 30},
-    "cold": {"zoo": 10},
-    **{name: {"torch": 2} for name in ("help", "cfg", "typo")},
-}
+PEERS = {"sbx": "SBX", "zoo": "RL Zoo"}
 
 
 def row(name: str, results: Results) -> list[str]:
-    result, leads, targets = results[name], [], []
-    for other, target in TARGETS.get(name, {}).items():
-        if other in results:
-            times = results[other]["seconds"] / result["seconds"]
-            leads.append(judged(f"{times:.1f}x {other}", times >= target))
-            targets.append(f"{target}x")
+    result = results[name]
     figures = f"{result['seconds']:.2f}", f"{result['return']:.0f}" if "return" in result else ""
-    return [name, CASES[name][0], *figures, ", ".join(leads), ", ".join(targets)]
+    peers = [] if name in PEERS else [peer for peer in PEERS if peer in results]
+    leads = (f"{results[p]['seconds'] / result['seconds']:.1f}x {PEERS[p]}" for p in peers)
+    return [name, CASES[name][0], *figures, ", ".join(leads)]
 
 
 def render(results: Results) -> str:
-    header = "case", "command", "seconds", "return", "sooner by", "target"
+    header = "case", "command", "seconds", "return", "speed-up"
     return table(header, (row(name, results) for name in results))
 
 

@@ -1,18 +1,14 @@
-"""rlcli beside Stable-Baselines3 and sb3-contrib, on sizes and envs that it was not tuned on.
+"""rlcli beside Stable-Baselines3 and sb3-contrib, on sizes and envs that it was not tuned on."""
 
-It also shows how near compile=auto and threads=auto come to the best choice made by hand.
-"""
-
+from statistics import geometric_mean
 from typing import Any
 
 import ours
 import race
 from cases import Case
-from page import Command, Results, judged, table
-from race import Track, best, cell, ratio
+from page import Command, Results, table
+from race import OURS, Track, best, cell, ratio
 
-OURS = "rlcli", "rlcli-eager"
-AUTO_TARGET = 0.85
 EITHER = "sb3", "sb3-workers"  # where rlcli steps the envs in worker processes
 
 CASES = {
@@ -50,34 +46,24 @@ def measure(case: Case, track: Track) -> dict[str, Any]:
     return {"auto": auto, "scores": track.race(case, OURS, auto[1])}
 
 
-def row(name: str, result: dict[str, Any]) -> list[str]:
+def contenders(name: str, result: dict[str, Any]) -> tuple[race.Score, ...]:
+    """rlcli as `auto` sets it up, eager rlcli, and the peer."""
     scores = result["scores"]
     auto = next(s for s in scores if [s["trainer"], s["threads"]] == result["auto"])
-    peer, fastest = best(scores, *CASES[name].peers), best(scores, *OURS)
-    ratios = ratio(auto, peer), ratio(best(scores, "rlcli-eager"), peer)
-    share = ratio(auto, fastest)
-    sizes = dict.fromkeys(f"{score['parameters']:,}" for score in (auto, peer))
-    return [
-        name,
-        " / ".join(sizes),
-        cell(auto),
-        cell(peer),
-        *(judged(f"{times:.2f}x", times >= 1) for times in ratios),
-        choice(auto),
-        judged(f"{share:.0%}", share >= AUTO_TARGET),
-        "" if fastest is auto else choice(fastest),
-    ]
-
-
-def choice(score: race.Score) -> str:
-    return f"{'compiled' if score['trainer'] == 'rlcli' else 'eager'}, {score['threads']}"
+    return auto, best(scores, "rlcli-eager"), best(scores, *CASES[name].peers)
 
 
 def render(results: Results) -> str:
-    header = "case", "parameters", "rlcli", "SB3", "ratio", "eager ratio"
-    header += "auto's choice, threads", "share of the best", "better choice"
-    speeds = table(header, (row(*item) for item in results.items()))
-    return f"{speeds}\n{table(['case', 'settings'], ([n, CASES[n].settings] for n in results))}"
+    rows, ratios = [], []
+    for name, result in results.items():
+        auto, eager, peer = contenders(name, result)
+        sizes = " / ".join(dict.fromkeys(f"{score['parameters']:,}" for score in (auto, peer)))
+        ratios.append((ratio(auto, peer), ratio(eager, peer)))
+        leads = (f"{times:.2f}x" for times in ratios[-1])
+        rows.append([name, CASES[name].settings, sizes, cell(auto), cell(peer), *leads])
+    header = "case", "settings", "parameters", "rlcli", "SB3", "ratio", "eager ratio"
+    default, eager = map(geometric_mean, zip(*ratios, strict=True))
+    return f"{table(header, rows)}\nGeometric means: **{default:.1f}x**, and {eager:.2f}x eager.\n"
 
 
 def main() -> None:

@@ -92,9 +92,7 @@ def test_steps_keep_to_the_agents_device(settings, monkeypatch):
         setup.plan.agent.to_empty(device=meta)
         for step in learner.backend.steps:
             inputs = map_leaves(torch.Tensor, lambda tensor: tensor.to(meta), step.inputs)
-            assert {output.device for output in leaves(torch.Tensor, step.function(*inputs))} == {
-                meta
-            }
+            assert {x.device for x in leaves(torch.Tensor, step.function(*inputs))} == {meta}
 
 
 def test_running_out_of_memory_is_explained(train):
