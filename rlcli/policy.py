@@ -196,26 +196,20 @@ def _arrays(tensors: Tensors) -> Arrays:
 def _batch(part: Part, tree: Any) -> tuple[np.ndarray, bool]:
     """One part of `tree` with a batch axis, and whether that had to be added."""
     try:
-        value = np.asarray(part.pick(tree))
-        array = value.astype(part.dtype)
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
-        is_from_reset = isinstance(tree, tuple) and len(tree) == 2 and isinstance(tree[1], dict)
-        why = (
-            "env.reset() gives (observation, info); pass the first"
-            if is_from_reset
-            else repr(error)
-        )
-        raise UsageError(f"{part.name} cannot be read from what was passed: {why}.") from None
-    if part.would_round(value):
-        raise UsageError(
-            f"{part.name} holds fractions; pass the env's own {part.space.dtype} values."
-        )
+        array = part.cast(part.pick(tree))
+    except (LookupError, TypeError, ValueError) as error:
+        why = str(error) if isinstance(error, ValueError) else f"cannot be read ({error!r})"
+        if isinstance(tree, tuple) and len(tree) == 2 and isinstance(tree[1], dict):
+            why = "cannot be read: env.reset() gives (observation, info); pass the first"
+        raise UsageError(f"{part.name} {why}.") from None
+    if array.ndim == 0 and part.size == 1:
+        array = array.reshape(part.shape)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise UsageError(f"{part.name} is not finite.")
     if array.shape == part.shape:
-        return array[None], True
+        return array[None].copy(), True
     if array.ndim and array.shape[1:] == part.shape:
-        return array, False
+        return array.copy(), False
     raise UsageError(
         f"{part.name} has shape {array.shape}; it should be {part.shape}, or a batch of those."
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,9 @@ class Checkpointer:
         self._unstorable: set[str] = set()
         # A user's module may hold infinities on purpose, as attention masks do.
         self._meant = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
-        self._best_return = self._return_to_beat()
 
-    def _return_to_beat(self) -> float:
+    @cached_property
+    def _best_return(self) -> float:
         if (path := self._manager.folder / BEST).exists():
             try:
                 best = Checkpoint(path).policy

@@ -85,7 +85,7 @@ def resume(
                 f"{settings['init_from']}. If you trust it, pass trust=true."
             )
 
-        plan = make_plan(settings, overrides, factory, callbacks)
+        plan = make_plan(settings, overrides, factory, callbacks, resumed=True)
         edits = edited(folder.read_starts()[-1].code, plan.code)
         with set_up(plan if start.checkpoint else start_from_weights(plan)) as setup:
             checkpointer = Checkpointer(setup, run_path)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, cast
 
 import torch
 
-from rlcli import seeding, user_modules
+from rlcli import seeding
 from rlcli.algos import Agent
 from rlcli.engine.backend import Backend
 from rlcli.engine.device import computing
@@ -63,17 +64,18 @@ def make_plan(
     typed: Iterable[str] = (),
     factory: EnvFactory | None = None,
     callbacks: Sequence[Callback] = (),
+    resumed: bool = False,
 ) -> Plan:
     """Raise UsageError for whatever is wrong with `settings`. The user set the keys in `typed`."""
     config = parse(Config, settings)
-    if config.trust:
-        user_modules.prefer(os.getcwd())
+    if config.trust and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     algorithm(config)
     named_callbacks = [_callback(spec) for spec in config.callbacks]
     seeding.seed_globals(seeding.derive(config.seed, "globals"))
-    maker = eval_maker = EnvMaker(config.env, factory)
+    maker = eval_maker = EnvMaker(config.env, factory, resumed)
     if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
-        eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory)
+        eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory, resumed)
     # Before any env is made, which may change the values that a factory has captured.
     sources = (getattr(each.source, "entry_point", each.source) for each in (maker, eval_maker))
     code = fingerprint(asdict(replace(config, env=maker.settings)), *sources)
@@ -106,7 +108,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         stack.enter_context(fork_rng(plan.device))  # a GPU's generator goes back to the caller too
         if plan.device.type == "cuda":
             seed_torch(plan.device, seeding.derive(config.seed, "gpu"))
-        backend = Backend(agent.to(plan.device), plan.device)
+        backend = stack.enter_context(closing(Backend(agent.to(plan.device), plan.device)))
         open_all = partial(open_envs, plan.maker, agent.blueprint.spaces, vectorizer, config.seed)
         source = stack.enter_context(closing(EnvSource(agent, open_all, config.env, backend)))
         learner = agent.Learner(agent, source, backend, config.steps, config.seed)

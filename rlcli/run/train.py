@@ -13,7 +13,6 @@ from rlcli import store
 from rlcli.config.job import Job
 from rlcli.config.writing import written
 from rlcli.console import say
-from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError
 from rlcli.formatting import counted
@@ -119,8 +118,7 @@ def run_to_end(
     home = folder.path.absolute()  # an env may change the working folder
     (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
-        with fork_rng(plan.agent.device):
-            learner.backend.accelerate()
+        learner.backend.accelerate()
     config, writers = (
         plan.config,
         open_writers(home, setup.source.steps, progress.log_sizes, settled),

@@ -247,7 +247,7 @@ def test_identical_commands_at_once_get_a_folder_each():
 
 def test_an_env_that_changes_the_working_folder_does_not_move_the_run(tmp_path):
     rlcli.train(small("a2c", "env=run_envs:Wanderer"), out="run")
-    assert Path.cwd() != tmp_path
+    assert Path.cwd() == tmp_path
     assert checkpoint_steps(tmp_path / "run") == [80, 96]
     assert read_json(tmp_path / "run")["steps"] == 96
 
