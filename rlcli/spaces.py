@@ -59,12 +59,6 @@ class Part:
                 return [0] * self.size, [2] * self.size
         return [], []
 
-    def would_round(self, value: Any) -> bool:
-        """Whether holding `value` in this part's dtype would lose fractions."""
-        if self.dtype.kind == "f" or np.asarray(value).dtype.kind != "f":
-            return False
-        return bool(np.any(np.asarray(value) % 1 > 0))
-
     def cast(self, value: Any) -> np.ndarray:
         """`value` in this part's dtype. Raise ValueError if more than float precision is lost."""
         try:

@@ -312,7 +312,7 @@ def test_fractions_in_an_integer_space_are_refused_rather_than_rounded(train):
     with pytest.raises(UsageError, match=r"observation holds 0.996.*its dtype uint8"):
         train(BRIEF["ppo"], "env=space_envs:Misdeclared")
     policy = rlcli.load(train(BRIEF["ppo"], "env=space_envs:Corner"))
-    with pytest.raises(UsageError, match=r"holds (fractions|0.5)"):
+    with pytest.raises(UsageError, match=r"holds 0.5"):
         policy.act(np.full((7, 7, 3), 0.5))
 
 
