@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
-
-from gymnasium import Space
-from gymnasium.vector.utils import batch_space
+from typing import Literal
 
 WARMUP_STEPS = 100  # of off-policy algorithms
 FRACTIONS = 8  # of IQN, for learning and for its targets
@@ -20,17 +17,15 @@ class Case:
     env: str
     hidden: Sequence[int]
     batch_size: int
-    unit: int  # env steps between two looks at the clock; in an evaluation, episodes
+    unit: int  # env steps between two looks at the clock
     num_envs: int = 1
     rollout_steps: int = 0
     epochs: int = 1
     _: KW_ONLY
-    peers: Sequence[str] = ("sb3",)  # targets are set against the first
+    peers: Sequence[str] = ("sb3",)  # ratios are to the first
     feature: Literal["Dict", "masks", "LSTM", "prioritised", "normalised", None] = None
     same_networks: bool = True  # if not, the peer's must be the smaller
     device: str = "cpu"
-    task: Literal["train", "act", "evaluate"] = "train"
-    run: str = ""  # the folder of the rlcli run that acts or is evaluated
 
     @property
     def is_atari(self) -> bool:
@@ -39,8 +34,6 @@ class Case:
     @property
     def updates_per_step(self) -> float:
         """Off-policy algorithms make one update each time that all their envs have stepped."""
-        if self.task != "train":
-            return 0
         return self.epochs / self.batch_size if self.rollout_steps else 1 / self.num_envs
 
     @property
@@ -49,14 +42,8 @@ class Case:
         network = "Nature CNN" if self.is_atari else "x".join(map(str, self.hidden))
         words = [self.env.removeprefix("tasks:"), network, self.feature]
         envs = f"{self.num_envs} env{'s' * (self.num_envs > 1)}"
-        if self.task == "train":
-            words.append(f"{envs} x {self.rollout_steps:,} steps" if self.rollout_steps else envs)
-            words.append(f"batch {self.batch_size:,}")
-            words.append(f"{self.epochs} epochs" if self.epochs > 1 else None)
-            words.append(f"{FRACTIONS} fractions" if self.algo == "iqn" else None)
+        words.append(f"{envs} x {self.rollout_steps:,} steps" if self.rollout_steps else envs)
+        words.append(f"batch {self.batch_size:,}")
+        words.append(f"{self.epochs} epochs" if self.epochs > 1 else None)
+        words.append(f"{FRACTIONS} fractions" if self.algo == "iqn" else None)
         return ", ".join(filter(None, words))
-
-
-def observations(case: Case, space: Space) -> Any:
-    """What a policy acts on: one observation, or a batch with one for each env."""
-    return (space if case.num_envs == 1 else batch_space(space, case.num_envs)).sample()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from cases import FRACTIONS, MEMORY_SIZE, WARMUP_STEPS, Case, Clock, observations
+from cases import FRACTIONS, MEMORY_SIZE, WARMUP_STEPS, Case, Clock
 
 FEATURES = {
     "LSTM": {"encoder.memory": "lstm", "encoder.memory_size": MEMORY_SIZE},
@@ -55,13 +55,6 @@ def assembled(case: Case, **choices: Any) -> Iterator[Any]:
 
 
 def run(case: Case, threads: int, clock: Clock, compiled: bool = True) -> None:
-    if case.task == "train":
-        _train(case, threads, clock, compiled)
-    else:
-        _play(case, threads, clock)
-
-
-def _train(case: Case, threads: int, clock: Clock, compiled: bool) -> None:
     import rlcli
 
     def tick(event: rlcli.LogEvent) -> None:
@@ -71,25 +64,6 @@ def _train(case: Case, threads: int, clock: Clock, compiled: bool) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         rlcli.train(settings(case), threads=threads, compile=compiled, out=folder, callbacks=[tick])
-
-
-def _play(case: Case, threads: int, clock: Clock) -> None:
-    import torch
-
-    import rlcli
-
-    torch.set_num_threads(threads)
-    policy = rlcli.load(case.run)
-    obs, steps = observations(case, policy.spaces.observation), 0
-    while True:
-        if case.task == "act":
-            for _ in range(case.unit // case.num_envs):
-                policy.act(obs)
-            steps += case.unit
-        else:
-            scored = rlcli.evaluate(case.run, episodes=case.unit, num_envs=case.num_envs)
-            steps += sum(scored["lengths"])
-        clock(steps, 0, _parameters(policy.agent), case.batch_size)
 
 
 @lru_cache(maxsize=1)  # since the clock is running
