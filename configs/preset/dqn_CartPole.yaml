@@ -1,4 +1,5 @@
 # @package _global_
+# Without layer norm, values overshoot once the pole stays up, and the policy collapses.
 steps: 40_000
 env:
   num_envs: 4
@@ -6,11 +7,11 @@ algo:
   hidden: [64, 64]
   n_step: 5
   lr_schedule: linear
-  lr: 5e-3
+  layer_norm: true
+  lr: 2e-3
   updates_per_step: 0.5
-  tau: 0.04
+  tau: 0.02
   epsilon_steps: 15_000
   epsilon_end: 0.15
-  gamma: 0.997
 eval:
   every: 20_000
