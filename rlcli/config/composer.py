@@ -23,7 +23,7 @@ from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_file
 from rlcli.config.merging import Merged, merge, require_effect, reworded
 from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of
 from rlcli.config.presets import default_preset
-from rlcli.config.stored import again
+from rlcli.config.stored import config_from
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
 from rlcli.paths import user_path
@@ -68,7 +68,7 @@ class Composer:
         """A job that may still lack its env."""
         typed = [parse_override(text).key_or_group for text in texts]
         if "config_from" in typed:
-            return Job(again(values_of(t for t in texts if not _FOR_SWEEPS.match(t))), typed)
+            return Job(config_from(values_of(t for t in texts if not _FOR_SWEEPS.match(t))), typed)
         merged, config, changes = self.compose(texts)
         if "hydra.run.dir" in typed and not config["out"]:
             config["out"] = merged.hydra["run"]["dir"]
@@ -94,7 +94,8 @@ class Composer:
         lines = [str(pick.input_line) for pick in picks]
         merged = self._merge(*lines)
         choices = merged.choices
-        presets = [choices.get("preset") or merged.config.get("preset", "auto")]
+        in_file = choices.get("preset") or merged.config.get("preset", "auto")
+        presets = [in_file if "preset" in choices else None]  # as in a copy of a run's config
         presets += [o.value() for o in overrides if o.key_or_group == "preset"]
         if choices.get("preset"):
             merged = self._merge(*lines, "~preset")
@@ -138,7 +139,7 @@ class Composer:
         raise UsageError(f"{group}={name} is not known.{suggestion(name, options)} {choices}")
 
     def _preset(self, name: str, config: dict[str, Any], choices: dict[str, Any]) -> str | None:
-        if name.casefold() == "none" or "preset" not in choices:
+        if name.casefold() == "none":
             return None
         if name != "auto":
             return self._option("preset", name)

@@ -48,13 +48,10 @@ class FolderSource(ConfigSource):
         return "rlcli"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        package = "_global_" if config_path.startswith("preset/") else None
         if file := find_file(Path(self.path), config_path):
-            data = read_yaml(file)
-            if header := _HEADER.search(file.read_text("utf-8-sig")):
-                package = header[1]
+            data, package = _read(file, config_path)
         else:
-            data = class_config(config_path.removeprefix("algo/"))
+            data, package = class_config(config_path.removeprefix("algo/")), None
         if isinstance(entries := data.get("defaults"), list):
             entries[:] = [YAML_SUFFIX.sub("", e) if isinstance(e, str) else e for e in entries]
             for word in None, "none", "auto":  # choices of preset that are not files
@@ -75,7 +72,7 @@ class FolderSource(ConfigSource):
         if find_file(CONFIGS, name):
             return True
         file = find_file(Path(self.path), name)
-        entries = read_yaml(file).get("defaults") if file else None
+        entries = _read(file, name)[0].get("defaults") if file else None
         return any(self._brings_defaults(each, name) for each in entries or ())
 
     def is_config(self, config_path: str) -> bool:
@@ -103,6 +100,14 @@ class FolderSource(ConfigSource):
         if results_filter == ObjectType.GROUP:
             return [path.name for path in folder.iterdir() if path.is_dir()]
         return [file.stem for file in yaml_files(folder)]
+
+
+def _read(file: Path, config_path: str) -> tuple[dict[str, Any], str | None]:
+    """A file's contents, and the package that its header gives. A preset needs no header."""
+    group = posixpath.dirname(config_path)
+    header = _HEADER.search(file.read_text("utf-8-sig", errors="replace"))
+    package = header[1] if header else "_global_" if group == "preset" else None
+    return read_yaml(file, package="" if package == "_global_" else package or group), package
 
 
 def load_plugins() -> Plugins:

@@ -22,7 +22,7 @@ def config_folders(names: Sequence[str | Path]) -> list[Path]:
 
 
 def yaml_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if YAML_SUFFIX.search(path.name))
+    return sorted(f for f in folder.glob("[!.]*") if YAML_SUFFIX.search(f.name) and f.is_file())
 
 
 def find_file(folder: Path, name: str) -> Path | None:

@@ -48,7 +48,8 @@ def _user_keys(folders: Sequence[Path], merged: list[ResultDefault]) -> Iterator
     for each in merged:
         found = (find_file(folder, str(each.config_path)) for folder in folders)
         if file := next(filter(None, found), None):
-            for key in dotted.flatten(read_yaml(file), f"{each.package}.".lstrip(".")):
+            data = read_yaml(file, package=str(each.package))
+            for key in dotted.flatten(data, f"{each.package}.".lstrip(".")):
                 require_effect(key, f"{file}: ")
                 yield key
 
@@ -68,13 +69,8 @@ def _require_groups(config: dict[str, Any], choices: dict[str, Any], name: str) 
             f"{name}.yaml must build on rlcli's settings. Begin it with: defaults: [config, _self_]"
         )
     for group in "algo", "head", "encoder", "env":
-        if not isinstance(value := config.get(group), dict):
-            spelling = (
-                f"write env: {{id: {value}}}"
-                if group == "env"
-                else f"choose one under defaults, as in: - override {group}: {value or 'NAME'}"
-            )
-            raise UsageError(f"{group} must be a group of settings. In a file, {spelling}")
+        if not isinstance(config.get(group), dict):
+            raise UsageError(f"{group} must be a group of settings.")
     chosen, named = (
         find_file(CONFIGS / "algo", str(each))
         for each in (choices.get("algo"), config["algo"].get("name"))

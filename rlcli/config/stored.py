@@ -27,7 +27,7 @@ def overridden(stored: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str
     return dotted.updated(stored, values)
 
 
-def again(values: Mapping[str, Any]) -> dict[str, Any]:
+def config_from(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the run at `config_from`, for a new run, with the other `values` on top."""
     from rlcli.store import trust
     from rlcli.store.folder import CONFIG, RunFolder

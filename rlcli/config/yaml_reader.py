@@ -18,14 +18,15 @@ from rlcli.errors import UsageError
 _INT = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS = re.compile(r"yes|no|on|off|Yes|No|On|Off|YES|NO|ON|OFF|None")
-_GROUP = re.compile(r"algo|head|encoder|env|eval|checkpoint|log|(env\.)?kwargs")
+_GROUP = re.compile(r"algo|head|encoder|env|eval|checkpoint|log|env\.kwargs")
 # What lies under these keys is passed on as it is: no type says what a word in it means.
 _FREE_FORM = re.compile(r"\b(kwargs|wrappers|callbacks|optimizer_options|params|defaults)\b")
 
 
-def read_yaml(path: Path, kind: str = "a valid config") -> dict[str, Any]:
+def read_yaml(path: Path, kind: str = "a valid config", package: str = "") -> dict[str, Any]:
+    """`package` is the key that the file's settings go under."""
     try:
-        return copy.deepcopy(_parse(path.read_text("utf-8-sig")))
+        return copy.deepcopy(_parse(path.read_text("utf-8-sig"), package))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (yaml.YAMLError, OSError, TypeError, ValueError, RecursionError) as error:
@@ -34,11 +35,11 @@ def read_yaml(path: Path, kind: str = "a valid config") -> dict[str, Any]:
 
 
 @functools.lru_cache
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str, package: str) -> dict[str, Any]:
     # Text copied from a web page is laid out with no-break spaces.
     text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
     root = yaml.compose(text, yaml.SafeLoader)
-    if not isinstance(data := _value(root, "") if root else None, dict | None):
+    if not isinstance(data := _value(root, package) if root else None, dict | None):
         raise ValueError("it must hold lines of the form key: value")
     return data or {}
 
@@ -84,6 +85,10 @@ def _add(mapping: dict[Any, Any], key: Any, value: Any, line: int) -> None:
 
 def _scalar(node: Any, key: str) -> Any:
     text, mark = node.value, node.start_mark
+    if text and key in ("env", "eval.env") and not node.tag.endswith(":null"):
+        return {"id": text}
+    if text and key in ("algo", "head", "encoder"):
+        raise ValueError(f"choose a file under defaults, as in: - override {key}: {text}")
     if not (node.style or mark.buffer[mark.pointer] == "!"):  # neither quoted nor tagged
         if not text and _GROUP.fullmatch(key):  # all its lines are commented out
             return {}

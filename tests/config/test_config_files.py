@@ -182,6 +182,23 @@ def test_a_value_is_what_it_looks_like(text, meant):
     assert repr(read_yaml(Path("conf/a.yaml"))["env"]["kwargs"]["x"]) == repr(meant)
 
 
+def test_a_file_names_its_envs_as_the_command_line_does():
+    text = "env: Pendulum\nenv.num_envs: 2\neval.env: Acrobot"
+    config = composed({"mine.yaml": BASE + text}, "")
+    assert (config["env"]["id"], config["env"]["num_envs"]) == ("Pendulum", 2)
+    assert config["eval"]["env"] == {"id": "Acrobot"}
+
+
+def test_a_groups_own_keys_are_not_taken_for_top_level_ones():
+    config = composed({"encoder/e.yaml": "out: 64\nhead: mlp\nlog:"}, "env=CartPole encoder=e")
+    assert config["encoder"] == {"out": 64, "head": "mlp", "log": None}
+
+
+def test_printed_settings_work_as_an_experiment_file():
+    printed = Composer().job(["algo=sac", "env=Pendulum"]).config
+    assert composed({"mine.yaml": yaml.safe_dump(printed)}, "") == printed | {"preset": None}
+
+
 def test_a_settings_type_decides_what_a_word_means():
     text = "seed: 010\nname: 007\nout: no\ncompile: off\nenv: {normalize_obs: yes}\nlog:\n"
     config = composed({"mine.yaml": BASE + text})
@@ -214,6 +231,7 @@ def test_a_value_that_a_file_gives_a_custom_encoder_is_kept_even_if_it_is_the_st
         ({"mine.yaml": f"{BASE}env.kwargs: {{g:1.6}}"}, "write g:1.6 as key: value"),
         ({"mine.yaml": f"{BASE}env.kwargs.level: ???"}, "env.kwargs.level has no default"),
         ({"mine.yaml": f"{BASE}max_time: 1:30"}, "max_time=1:30 is not valid"),
+        ({"mine.yaml": f"{BASE}algo: sac\nalgo.lr: 1"}, "override algo: sac"),
         ({"mine.yaml": f"{BASE}algo.name: sac"}, "override algo: sac"),
         ({"mine.yaml": f"{BASE}hydra.run.dir: here"}, "mine.yaml: hydra.run.dir has no effect"),
         ({"mine.yaml": f"{BASE}out: ~nobody_here/x"}, "out=~nobody_here/x starts with"),

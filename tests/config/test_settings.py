@@ -117,7 +117,6 @@ def test_hydras_name_for_the_folder_works_too():
     [
         ("mine.yaml", "steps: 5", "env=Pendulum", r"defaults: \[config, _self_\]"),
         ("mine.yaml", "defaults: [config, _self_]\nalgo: sac", "", "override algo: sac"),
-        ("mine.yaml", "defaults: [config, _self_]\nenv: Pendulum", "", "env: {id: Pendulum}"),
         ("mine.yaml", f"{EXPERIMENT}stepz: 5", "", "stepz.*Did you mean steps"),
         ("mine.yaml", f"{EXPERIMENT}steps: 5", "", "mine.yaml.*duplicate key steps"),
         ("mine.yaml", EXPERIMENT.replace("  id", "\tid"), "", "mine.yaml.*line 7"),
