@@ -11,15 +11,19 @@ from rlcli.errors import UsageError
 from rlcli.paths import user_path
 
 
-def parser_for(command: str, usage: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"rlcli {command}",
-        usage=f"rlcli {command} {usage}",
-        description=description,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def read_arguments(
+    argv: Sequence[str], command: str, folders: str, doc: str | None, has_json: bool = False
+) -> tuple[list[Path], dict[str, Any], bool]:
+    """The paths, the settings and --json. `folders` is RUN for one, or RUN... for several."""
+    usage = f"%(prog)s {folders} [key=value ...]{' [--json]' * has_json}"
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(f"rlcli {command}", usage, doc, formatter_class=layout)
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    return parser
+    if has_json:
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags = read_flags(parser, argv)
+    paths, values = paths_and_values(flags.words, command, many=folders.endswith("..."))
+    return paths, values, has_json and flags.json
 
 
 def read_flags(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:

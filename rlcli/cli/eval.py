@@ -20,16 +20,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
+from rlcli.cli.arguments import read_arguments
 from rlcli.errors import UsageError
 from rlcli.formatting import counted, figure
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = parser_for("eval", "RUN... [key=value ...] [--json]", __doc__)
-    parser.add_argument("--json", action="store_true", help="print an object, or a list of several")
-    flags = read_flags(parser, argv)
-    paths, values = paths_and_values(flags.words, "eval", many=True)
+    paths, values, as_json = read_arguments(argv, "eval", "RUN...", __doc__, has_json=True)
     from rlcli.run.score import evaluate, read_options
     from rlcli.store.manager import find_checkpoint
 
@@ -41,12 +38,12 @@ def main(argv: Sequence[str]) -> int:
     with _own_stdout() as stdout:
         for path in paths:
             scores.append(score := evaluate(path, options))
-            if not flags.json:
+            if not as_json:
                 print(_line(score), file=stdout, flush=True)
             if cut := score["cut_short"]:
                 cap = score["step_cap"]
                 print(f"{cut} episode(s) were cut short at max_steps={cap}.", file=sys.stderr)
-        if flags.json:
+        if as_json:
             print(json.dumps(scores if len(scores) > 1 else scores[0]), file=stdout)
     return 0
 

@@ -14,20 +14,17 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
+from rlcli.cli.arguments import read_arguments
 from rlcli.settings.checking import parse
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = parser_for("export", "RUN [key=value ...] [--json]", __doc__)
-    parser.add_argument("--json", action="store_true", help="print an object")
-    flags = read_flags(parser, argv)
-    (path,), values = paths_and_values(flags.words, "export")
+    (path,), values, as_json = read_arguments(argv, "export", "RUN", __doc__, has_json=True)
     from rlcli.exports import ExportOptions, export
 
     with redirect_stdout(sys.stderr):  # whatever the user's modules print
         exported = export(path, parse(ExportOptions, values))
-    print(json.dumps(exported) if flags.json else _summary(exported))
+    print(json.dumps(exported) if as_json else _summary(exported))
     return 0
 
 

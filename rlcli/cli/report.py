@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
+from rlcli.cli.arguments import read_arguments
 from rlcli.errors import missing_extra
 from rlcli.paths import user_path
 from rlcli.settings.checking import parse
@@ -23,17 +23,14 @@ _USUAL_PAGE = "outputs/report.html"
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = parser_for("report", "DIR... [key=value ...] [--json]", __doc__)
-    parser.add_argument("--json", action="store_true", help="print an object instead of the table")
-    flags = read_flags(parser, argv)
-    folders, values = paths_and_values(flags.words, "report", many=True)
+    folders, values, as_json = read_arguments(argv, "report", "DIR...", __doc__, has_json=True)
     from rlcli.reports import ReportOptions, can_draw, make_report, write_report
     from rlcli.reports.terminal import as_text
 
     options = parse(ReportOptions, values)
     report = make_report(folders, options)
-    print(json.dumps(asdict(report)) if flags.json else as_text(report), flush=True)
-    if page := options.out if flags.json or "out" in values else _USUAL_PAGE:
+    print(json.dumps(asdict(report)) if as_json else as_text(report), flush=True)
+    if page := options.out if as_json or "out" in values else _USUAL_PAGE:
         written = write_report(report, user_path(page, "out"))
         print(f"Wrote {', '.join(map(str, written))}", file=sys.stderr)
         if not can_draw():

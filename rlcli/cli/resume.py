@@ -9,16 +9,16 @@ A setting that cannot change, such as algo.hidden, is refused by name.
 
 from collections.abc import Sequence
 
-from rlcli.cli.arguments import parser_for, paths_and_values, read_flags
+from rlcli.cli.arguments import read_arguments
 from rlcli.cli.summary import print_summary
 from rlcli.cli.sweep import conclude
+from rlcli.paths import user_path
 from rlcli.store.sweep import SweepFolder
 
 
 def main(argv: Sequence[str]) -> int:
-    flags = read_flags(parser_for("resume", "RUN [key=value ...]", __doc__), argv)
-    (path,), values = paths_and_values(flags.words, "resume")
-    if (folder := SweepFolder(path.expanduser())).exists():
+    (path,), values, _ = read_arguments(argv, "resume", "RUN", __doc__)
+    if (folder := SweepFolder(user_path(path))).exists():
         from rlcli.sweep import resume_sweep
 
         resume_sweep(folder, values)

@@ -72,16 +72,19 @@ def _inform(composer: Composer, flags: argparse.Namespace) -> None:
         hydra = {"hydra": OmegaConf.to_container(composer.hydra(jobs[0]))}
         shown = [hydra | composer.draft(jobs[0]).config if flags.cfg == "all" else hydra]
     else:
-        shown = [
-            {
-                "search path": [source.path for source in composer.loader.get_sources()[:-1]],
-                "plugins": [plugin.__name__ for plugin in Plugins.instance().discover()],
-                "launchers": composer.options("hydra/launcher"),
-                "files": [file.config_path for file in composer.compose(jobs[0])[0].files()],
-            }
-        ]
+        shown = [_info(composer, jobs[0])]
     parts = [_part(each, flags.package) for each in shown]
     print(yaml.safe_dump_all(parts, sort_keys=False, allow_unicode=True), end="")
+
+
+def _info(composer: Composer, overrides: list[str]) -> dict[str, Any]:
+    merged, _, _ = composer.compose(overrides)
+    return {
+        "search path": [source.path for source in composer.loader.get_sources() if source.path],
+        "plugins": [plugin.__name__ for plugin in Plugins.instance().discover()],
+        "launchers": composer.options("hydra/launcher"),
+        "files": [default.config_path for default in merged.defaults_list().defaults],
+    }
 
 
 def _part(config: dict[str, Any], package: str | None) -> Any:

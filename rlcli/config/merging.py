@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ class Merged:
     config: dict[str, Any]  # with interpolations unresolved
     hydra: dict[str, Any]
     choices: dict[str, Any]  # the file of each group
-    files: Callable[[], list[ResultDefault]]  # slow, and seldom needed
+    defaults_list: Callable[[], Any]  # lists the files, which is slow and seldom needed
     user_keys: set[str]  # those that the user's files set
 
 
@@ -38,10 +39,10 @@ def merge(folders: Sequence[Path], name: str, *overrides: str) -> Merged:
         raise UsageError("A config file includes itself under defaults.") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise reworded(error) from None
-    hydra, files = config.pop("hydra"), lambda: loader.compute_defaults_list(*request).defaults
-    user_keys = set(_user_keys(folders, files() if folders else []))
+    hydra, defaults = config.pop("hydra"), partial(loader.compute_defaults_list, *request)
+    user_keys = set(_user_keys(folders, defaults().defaults if folders else []))
     _require_groups(config, choices := hydra["runtime"]["choices"], name)
-    return Merged(config, hydra, choices, files, user_keys)
+    return Merged(config, hydra, choices, defaults, user_keys)
 
 
 def _user_keys(folders: Sequence[Path], merged: list[ResultDefault]) -> Iterator[str]:

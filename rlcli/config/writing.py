@@ -4,6 +4,7 @@ import os
 import pkgutil
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rlcli.errors import UsageError
@@ -31,25 +32,24 @@ def written(value: Any) -> str:
             return f"[{','.join(map(written, value))}]"
         case Mapping():
             return f"{{{','.join(f'{key}:{written(item)}' for key, item in value.items())}}}"
-        case type() if not _is_importable(value):
-            raise UsageError(
-                f"The class {value.__qualname__} cannot be imported by its name, which is what a "
-                "run's config stores. Define it at the top level of a module or script."
-            )
+        case _ if hasattr(value, "__qualname__"):
+            return _import_path(value)
         case _ if hasattr(value, "tolist"):  # NumPy's arrays and numbers
             return written(value.tolist())
-        case _ if hasattr(value, "__qualname__") and "<" not in value.__qualname__:
-            return f"{value.__module__}.{value.__qualname__}"
     raise UsageError(
         f"{value!r} cannot be stored in a run's config. Pass an env factory that holds it."
     )
 
 
-def _is_importable(kind: type) -> bool:
-    try:
-        return pkgutil.resolve_name(f"{kind.__module__}:{kind.__qualname__}") is kind
-    except (ImportError, AttributeError, ValueError):
-        return False
+def _import_path(value: Any) -> str:
+    """A run's config stores a class or a function by its name."""
+    with suppress(ImportError, AttributeError, ValueError):
+        if pkgutil.resolve_name(path := f"{value.__module__}.{value.__qualname__}") == value:
+            return path
+    raise UsageError(
+        f"{value.__qualname__} cannot be imported by its name, so it cannot be stored in a run's "
+        "config. Define it at the top level of a module or script."
+    )
 
 
 def _is_bare_word(text: str) -> bool:
