@@ -16,16 +16,12 @@ storage=URL      a database that several machines share; by default SQLite in th
 out=FOLDER       by default one under outputs/ that is named after the settings, or by name=
 """
 
-import argparse
 import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Any
-
-import yaml
+from typing import TYPE_CHECKING
 
 from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
@@ -36,16 +32,11 @@ from rlcli.config.space import Space, dimension, find_space, read_space
 from rlcli.config.writing import from_python
 from rlcli.errors import UsageError, import_extra
 from rlcli.formatting import figure, lined_up
-from rlcli.settings import dotted
 from rlcli.settings.checking import parse, reject_unknown
 from rlcli.settings.schema import Config
-from rlcli.store.files import replace_file
 
 if TYPE_CHECKING:
     from rlcli.tune.search import Finalist
-
-_PRESET = "tuned"
-_OF_ONE_RUN = ("seed", "out", "name", "device", "threads", "trust", "preset")  # never in a preset
 
 
 def main(argv: Sequence[str]) -> int:
@@ -56,6 +47,7 @@ def main(argv: Sequence[str]) -> int:
     if flags.multirun or flags.cfg or flags.info:
         raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
     import_extra("optuna", "tune", "Tuning")
+    from rlcli.tune.preset import PRESET, write_preset
     from rlcli.tune.search import Options, tune
 
     names = [field.name for field in fields(Options)]
@@ -74,31 +66,22 @@ def main(argv: Sequence[str]) -> int:
     job = composer.job(fixed)
     space = _space(job, options.space, folders, ranges)
 
-    outcome = tune(job, space, options)
-    winner = outcome.finalists[0]
+    study, counts, finalists = tune(job, space, options)
     choices = [text for text in fixed if _is_choice(composer, text)]
     plain = composer.job([*choices, "preset=none"])
-    changes = dotted.changes(plain.config, dotted.updated(job.config, winner.values))
-    preset = outcome.path / "preset" / f"{_PRESET}.yaml"
-    _write_preset(preset, {k: v for k, v in changes.items() if k not in _OF_ONE_RUN}, winner)
+    preset = write_preset(study, finalists[0], job.config, plain.config)
 
-    print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in outcome.counts.items() if n))
+    print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in counts.items() if n))
     header = ["", "in search", "fresh seeds", "std", "finished", "settings"]
-    rows = [header, *(_row(finalist, options.seeds) for finalist in outcome.finalists)]
+    rows = [header, *(_row(finalist, options.seeds) for finalist in finalists)]
     print(*lined_up(rows, figures=slice(1, -1)), sep="\n")
-    if not winner.values:
+    if not finalists[0].values:
         print("No trial beat the starting settings, so the preset keeps them.")
-    print(f"Wrote {preset}. Train with it:")
-    print(f"  rlcli train {shlex.join([*choices, *_preset_flags(flags, outcome.path)])}")
+    # The study comes first: the user's folder may be an earlier one, with the same preset.
+    words = [*choices, f"preset={PRESET}", *(f"--config-dir={each}" for each in (study, *folders))]
+    words += [f"--config-name={flags.config_name}"] if flags.config_name else []
+    print(f"Wrote {preset}. Train with it:\n  rlcli train {shlex.join(words)}")
     return 0
-
-
-def _preset_flags(flags: argparse.Namespace, study: Path) -> list[str]:
-    words = [f"preset={_PRESET}", f"--config-dir={study}"]
-    if folders := config_dirs(flags):
-        # The study comes first: the user's folder may be an earlier one, with the same preset.
-        words[1:] = [f"--config-path={study}", f"--config-dir={folders[-1]}"]
-    return [*words, f"--config-name={flags.config_name}"] if flags.config_name else words
 
 
 def _split(composer: Composer, words: Sequence[str]) -> tuple[list[str], Space]:
@@ -127,31 +110,13 @@ def _is_choice(composer: Composer, text: str) -> bool:
 
 
 def _space(job: Job, name: str | None, folders: list[str], ranges: Space) -> Space:
-    space = (
-        {}
-        if name == "none"
-        else read_space(find_space(name or job.config["algo"]["name"], folders))
-    )
-    space = {key: each for key, each in space.items() if key not in job.typed} | ranges
-    if not space:
+    file = name != "none" and find_space(name or job.config["algo"]["name"], folders)
+    stored = read_space(file) if file else {}
+    if not (space := {k: each for k, each in stored.items() if k not in job.typed} | ranges):
         raise UsageError(
             "There is nothing to search. Give a range, as in 'algo.tau=interval(0.01,0.1)'."
         )
-    for key in space.keys() & _OF_ONE_RUN:
-        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
     return space
-
-
-def _write_preset(path: Path, values: dict[str, Any], winner: "Finalist") -> None:
-    settings = yaml.safe_dump(dotted.updated({}, values), sort_keys=False, allow_unicode=True)
-    text = (
-        "# @package _global_\n"
-        f"# From rlcli tune: {winner.name}, with a mean return of {figure(fmean(winner.returns))} "
-        f"on {len(winner.returns)} fresh seeds.\n"
-    )
-    path.parent.mkdir(exist_ok=True)
-    # The values are resolved already, and must not be interpolated again.
-    replace_file(path, (text + settings.replace("${", r"\${")).encode())
 
 
 def _row(finalist: "Finalist", seeds: int) -> list[str]:

@@ -6,14 +6,15 @@ import os
 import pickle
 import signal
 import sys
-import threading
 import time
 import traceback
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from threading import Thread
+from typing import Any
 
 from rlcli.errors import Interrupted, RunError, UsageError
 from rlcli.processes import system
+from rlcli.processes.signals import STOP_SIGNALS, handling
 
 
 def portable(error: BaseException) -> BaseException:
@@ -27,7 +28,7 @@ def portable(error: BaseException) -> BaseException:
     return RunError("".join(traceback.format_exception(error)).strip())
 
 
-def _follow_parent(control: Connection, parent: int, grace: float) -> None:
+def _follow_parent(control: Any, parent: int, grace: float) -> None:
     """Turn each message into SIGTERM. Once the parent has gone, end this process in time."""
     with suppress(EOFError, OSError):
         while os.getppid() == parent:  # a fork of a dead parent may hold the pipe open
@@ -41,16 +42,18 @@ def _follow_parent(control: Connection, parent: int, grace: float) -> None:
 
 
 def main() -> None:
+    # Registered first, so it runs after multiprocessing and the user's code have cleaned up.
+    atexit.register(system.kill_descendants, os.getpid())
     pipe, control = map(system.inherited_pipe, sys.argv[1:])
     system.leave_signals_to_parent([pipe, control])
-    atexit.register(system.kill_descendants, os.getpid())  # the first to register runs last
     parent = os.getppid()
-    with suppress(EOFError, OSError):  # the parent has closed the pipe
+    with suppress(EOFError, OSError, KeyboardInterrupt):  # the parent has closed the pipe
         sys.path[:], sys.argv[:], grace, call = pipe.recv()
-        threading.Thread(target=_follow_parent, args=[control, parent, grace], daemon=True).start()
         try:
-            function, arguments = pickle.loads(call)
-            pipe.send(function(pipe, *arguments))
+            function, arguments, handler = pickle.loads(call)
+            with handling(STOP_SIGNALS, handler):
+                Thread(target=_follow_parent, args=[control, parent, grace], daemon=True).start()
+                pipe.send(function(pipe, *arguments))
         except BaseException as error:
             pipe.send(portable(error))
     gc.freeze()  # spares the collector a last walk over torch's objects

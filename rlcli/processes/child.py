@@ -19,6 +19,7 @@ import cloudpickle
 
 from rlcli.errors import RunError
 from rlcli.processes import system
+from rlcli.processes.signals import Handler, ignore
 
 
 class ChildDied(RunError):
@@ -36,8 +37,8 @@ class ChildDied(RunError):
 class Child:
     """Runs `function(pipe, *arguments)` in a new process. What it returns is its last message.
 
-    The child has this process's `sys.path`, and its environment with `env` added. It ignores stop
-    signals unless it installs handlers. Once it is stopped, or this process dies, its pipe closes
+    The child has this process's `sys.path`, and its environment with `env` applied (None unsets).
+    Stop signals go to `handler`. Once the child is stopped, or this process dies, its pipe closes
     and it gets SIGTERM; it is killed `grace` seconds later. All that it started ends with it.
     """
 
@@ -46,18 +47,19 @@ class Child:
         function: Callable[..., object],
         *arguments: Any,
         name: str = "A child process",
-        env: Mapping[str, str] = {},
+        env: Mapping[str, str | None] = {},
         output: IO[bytes] | None = None,
         grace: float = 3,
+        handler: Handler = ignore,
     ) -> None:
-        call = cloudpickle.dumps((function, arguments))
+        call = cloudpickle.dumps((function, arguments, handler))
         self._name, self._grace, self._deadline = name, grace, float("inf")
         (self._pipe, its_pipe), (self._control, its_control) = Pipe(), Pipe()
         with its_pipe, its_control:
             handles = [its_pipe.fileno(), its_control.fileno()]
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "rlcli.processes.bootstrap", *map(str, handles)],
-                env=os.environ | env,
+                env={k: v for k, v in {**os.environ, **env}.items() if v is not None},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

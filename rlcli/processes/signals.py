@@ -12,6 +12,10 @@ ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
 Handler = Callable[[int, FrameType | None], Any] | signal.Handlers
 
 
+def ignore(signum: int, frame: FrameType | None) -> None:
+    """A handler that does nothing. SIG_IGN would pass to the programs that this one starts."""
+
+
 @contextmanager
 def handling(signals: Iterable[int], handler: Handler) -> Iterator[None]:
     """Handle these signals with `handler` within the block."""

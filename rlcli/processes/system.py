@@ -9,11 +9,9 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import connection
-from multiprocessing.connection import Connection
 from typing import Any
 
-from rlcli.processes.signals import STOP_SIGNALS
+from rlcli.processes.signals import STOP_SIGNALS, ignore
 
 # Waits for the parent to die, gives child $1 up to $2 seconds, and kills its process group.
 # It is a process, since no thread of the child can run while native code holds the GIL.
@@ -31,20 +29,22 @@ def spawn_options(handles: Sequence[int]) -> dict[str, Any]:
     return {"pass_fds": handles, "process_group": 0}
 
 
-def inherited_pipe(handle: str) -> Connection:
+def inherited_pipe(handle: str) -> Any:
     """In a child, open one of the `handles`. The programs that it starts do not inherit it."""
+    from multiprocessing import connection  # only now, as it registers an exit handler
+
     if sys.platform == "win32":
         os.set_handle_inheritable(int(handle), False)
         return connection.PipeConnection(int(handle))
     os.set_inheritable(int(handle), False)
-    return Connection(int(handle))
+    return connection.Connection(int(handle))
 
 
-def leave_signals_to_parent(pipes: Sequence[Connection]) -> None:
+def leave_signals_to_parent(pipes: Sequence[Any]) -> None:
     """Ignore what a scheduler sends to every process of a job: the parent needs us to save."""
     signals = [*STOP_SIGNALS, *(s for s in signal.Signals if s.name == "SIGUSR2")]  # Slurm's
     for number in signals:
-        signal.signal(number, lambda *_: None)  # SIG_IGN would pass to the programs we start
+        signal.signal(number, ignore)
 
     def detach_fork() -> None:
         for pipe in pipes:

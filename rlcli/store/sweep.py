@@ -12,13 +12,22 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from rlcli.errors import UsageError
-from rlcli.store.files import replace_file, write_json
+from rlcli.store.files import read_file, replace_file, require_plain, write_json
 from rlcli.store.folder import FAILURE, RESULT, RunFolder
 
 SWEEP, JOB_LOCK = "sweep.json", ".job.lock"
-_ORDER = ".order"
+_SHARED = _LAUNCH, _SLOTS, _ = ".launch", ".slots", ".submitit"
+_MAX_BYTES = 256_000_000
 
 State = Literal["finished", "failed", "unfinished"]
+
+
+def require_plain_below(*paths: Path) -> None:
+    """Refuse links and FIFOs in these trees. A run's checkpoints are checked as they are used."""
+    for path in paths:
+        require_plain(path)
+        if path.is_dir() and path.name not in ("checkpoints", "replay"):
+            require_plain_below(*path.iterdir())
 
 
 class StoredJob(msgspec.Struct, frozen=True):
@@ -56,14 +65,19 @@ class SweepFolder:
         for folder in RunFolder(self.path), *map(self.run, range(jobs)):
             folder.require_unused()
 
+    def require_plain(self) -> None:
+        require_plain_below(*self.path.glob("[0-9]*"), *(self.path / name for name in _SHARED))
+
     def write(self, sweep: StoredSweep) -> None:
         write_json(self.path / SWEEP, msgspec.to_builtins(sweep))
 
     def read(self) -> StoredSweep:
         """As plain data. Whoever acts on it asks `trust` first."""
         try:
-            return msgspec.convert(json.loads((self.path / SWEEP).read_bytes()), StoredSweep)
-        except (OSError, ValueError) as error:
+            return msgspec.convert(
+                json.loads(read_file(self.path / SWEEP, _MAX_BYTES)), StoredSweep
+            )
+        except (OSError, ValueError, RecursionError) as error:
             raise UsageError(f"{self.path / SWEEP} cannot be read: {error}") from None
 
     def outcome(self, number: int) -> tuple[State, int]:
@@ -75,22 +89,27 @@ class SweepFolder:
                 endings.append((state, (self.run(number).path / name).stat().st_mtime_ns))
         return max(endings, key=lambda ending: ending[1])
 
-    def give_order(self, launch_id: str, signum: int = 0) -> None:
-        """Tell the jobs of this launch, on any machine, to run or to stop. Older launches' stop."""
-        replace_file(self.path / _ORDER, f"{launch_id} {signum:d}".encode())
+    def begin_launch(self, launch_id: str) -> None:
+        """Let the jobs of this launch run, on any machine. Those of older launches stop."""
+        replace_file(self.path / _LAUNCH, launch_id.encode())
+
+    def signal_jobs(self, signum: int) -> None:
+        """Appended, since several processes may do this at once."""
+        with (self.path / _LAUNCH).open("ab") as file:
+            file.write(b" %d" % signum)
 
     def stop_signal(self, launch_id: str) -> int:
-        """The signal that a job of this launch is to stop on, or 0."""
+        """The signal that a job of this launch is to stop on, or 0. SIGINT beats SIGTERM."""
         try:
-            latest_id, _, signum = (self.path / _ORDER).read_text().partition(" ")
+            latest_id, *signums = (self.path / _LAUNCH).read_text("ascii").split(" ")
         except OSError:  # a network file system that falters is no reason to stop
             return 0
-        return int(signum) if latest_id == launch_id else signal.SIGTERM
+        return min(map(int, signums), default=0) if latest_id == launch_id else signal.SIGTERM
 
     def is_idle(self) -> bool:
         """Whether no job is training or saving."""
         try:
-            for path in self.path.glob(f"*/{JOB_LOCK}"):
+            for path in self.path.glob(f"[0-9]*/{JOB_LOCK}"):
                 with FileLock(path, blocking=False):
                     pass
         except Timeout:
@@ -101,7 +120,7 @@ class SweepFolder:
     def slot(self) -> Iterator[int]:
         """Hold the lowest number that no other running job holds."""
         for number in itertools.count():
-            lock = FileLock(self.path / ".slots" / str(number), blocking=False)
+            lock = FileLock(self.path / _SLOTS / str(number), blocking=False)
             with suppress(Timeout):
                 lock.acquire()
                 break

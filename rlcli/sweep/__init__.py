@@ -8,42 +8,43 @@ from typing import Any
 from rlcli import machine
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand, hydra_settings
+from rlcli.config.job import Job
 from rlcli.config.launcher import Launcher
 from rlcli.config.stored import with_ids
 from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import UsageError
 from rlcli.formatting import counted
-from rlcli.processes.shares import Needs
+from rlcli.jobs.pool import Pool
+from rlcli.jobs.validate import check_all
 from rlcli.settings import dotted
 from rlcli.settings.checking import convert
-from rlcli.store.folder import RunFolder, new_folder
+from rlcli.store import trust
+from rlcli.store.folder import RunFolder, new_folder, writing
 from rlcli.store.sweep import StoredJob, StoredSweep, SweepFolder
-from rlcli.sweep.jobs import check_all
-from rlcli.sweep.launching import get_ready, run_sweep
-from rlcli.sweep.stored import job_of, load, pending, store
-from rlcli.sweep.task import crew
+from rlcli.sweep.dispatch import run_sweep
+from rlcli.sweep.task import job_of
+from rlcli.user_modules import add_working_folder
+from rlcli.user_modules.ownership import claim
 
 
 def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
-    grid = expand(composer, overrides)
-    launcher = grid.launcher
-    with closing(crew):
-        get_ready(launcher)
+    with closing(Pool()) as pool:  # its worker imports torch while the jobs are composed
+        grid = expand(composer, overrides)
+        grid.launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         say(f"Checking {counted(len(grid.jobs), 'job')}.")
-        jobs = [_compose(composer, *each) for each in zip(grid.jobs, grid.labels(), strict=True)]
+        jobs = [_compose(composer, *pair) for pair in zip(grid.jobs, grid.labels(), strict=True)]
         name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
-        if out:
-            SweepFolder(Path(out).expanduser()).require_unused(len(jobs))
-        needs = _check(launcher, jobs)
-        folder = SweepFolder(
-            Path(out).expanduser() if out else new_folder(name or "sweep", not name)
-        )
-        sweep = StoredSweep(jobs, launcher.chosen)
+        if out := out and Path(out).expanduser():
+            SweepFolder(out).require_unused(len(jobs))
+        needs = check_all(pool, (_labelled(job, {}) for job in jobs), grid.launcher.is_here)
+        folder = SweepFolder(out or new_folder(name or "sweep", not name))
+        sweep = StoredSweep(jobs, grid.launcher.chosen)
         with RunFolder(folder.path).locked():
             folder.require_unused(len(jobs))
-            store(folder, sweep, crew[0])
-            run_sweep(folder, sweep, list(range(len(jobs))), needs, trusted=False)
+            claim(folder.path)
+            _store(folder, sweep)
+            run_sweep(pool, folder, sweep, range(len(jobs)), needs, trusted=False)
     return folder
 
 
@@ -52,40 +53,69 @@ def resume_sweep(folder: SweepFolder, values: Mapping[str, Any]) -> None:
     for_hydra = {key: value for key, value in values.items() if key.startswith("hydra")}
     changes = with_ids(dotted.flatten({k: v for k, v in values.items() if k not in for_hydra}))
     trusted = convert(changes.pop("trust", False), bool, "trust")
-    with RunFolder(folder.path).locked(), closing(crew):
-        before = load(folder, trusted)
-        launcher = _launcher(Launcher(before.launcher), for_hydra)
+    with RunFolder(folder.path).locked():
+        folder.require_plain()
+        before = folder.read()
+        _require_trust(before, folder.path, trusted)
+        launcher = Launcher(before.launcher)
+        if choice := for_hydra.pop("hydra/launcher", None):
+            hydra = hydra_settings(Composer(), from_python({"hydra/launcher": choice}))
+            launcher = Launcher.of(hydra)
+        launcher = launcher.overridden(for_hydra)
         launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         sweep = StoredSweep(before.jobs, launcher.chosen, before.changes | changes)
-        if numbers := pending(folder, sweep):
-            get_ready(launcher)
-            needs = _check(launcher, [before.jobs[n] for n in numbers], before.changes, changes)
-            store(folder, sweep, crew[0])
-            run_sweep(folder, sweep, numbers, needs, trusted)
-        else:
+        numbers = [n for n in range(len(sweep.jobs)) if not _is_done(folder, n, sweep.changes)]
+        if not numbers:
             say(f"{folder.path} has finished. Pass a larger steps= to train it further.")
+            return
+        with closing(Pool()) as pool:
+            jobs = (_labelled(before.jobs[number], before.changes) for number in numbers)
+            needs = check_all(pool, jobs, launcher.is_here, changes)
+            _store(folder, sweep)
+            run_sweep(pool, folder, sweep, numbers, needs, trusted)
 
 
 def _compose(composer: Composer, overrides: list[str], label: list[str]) -> StoredJob:
     try:
         job = composer.job(overrides)
     except UsageError as error:
-        raise UsageError(f"{' '.join(label)}: {error}" if label else str(error)) from None
+        raise UsageError(f"{' '.join(label)}: {error}".removeprefix(": ")) from None
     return StoredJob(label, job.config, job.typed, job.preset_changes)
 
 
-def _check(
-    launcher: Launcher,
-    jobs: Sequence[StoredJob],
-    earlier_changes: Mapping[str, Any] = {},
-    changes: Mapping[str, Any] = {},
-) -> Needs:
-    labelled = ((" ".join(job.label), job_of(job, earlier_changes)) for job in jobs)
-    return check_all(crew[0], labelled, launcher.is_here, changes)
+def _labelled(job: StoredJob, changes: Mapping[str, Any]) -> tuple[str, Job]:
+    return " ".join(job.label), job_of(job, changes)
 
 
-def _launcher(stored: Launcher, values: Mapping[str, Any]) -> Launcher:
-    if "hydra/launcher" in values:
-        choice = from_python({"hydra/launcher": values["hydra/launcher"]})
-        stored = Launcher.of(hydra_settings(Composer(), choice))
-    return stored.overridden({k: v for k, v in values.items() if k != "hydra/launcher"})
+def _store(folder: SweepFolder, sweep: StoredSweep) -> None:
+    for config in _needing_trust(sweep):
+        add_working_folder(trust.imports(config))
+        trust.remember(config, folder.path)
+    with writing(folder.path):
+        folder.write(sweep)
+
+
+def _require_trust(sweep: StoredSweep, path: Path, trusted: bool) -> None:
+    for config in _needing_trust(sweep):
+        trust.require(config, path, trusted)
+        if config.get("init_from") and not (trusted or trust.is_own(config, path)):
+            raise UsageError(
+                f"{path} was not made by you here, and would start from the weights in "
+                f"{config['init_from']}. If you trust it, pass trust=true."
+            )
+
+
+def _needing_trust(sweep: StoredSweep) -> list[dict[str, Any]]:
+    """The distinct configs that name code or weights. A launcher's can hold shell commands."""
+    configs = [job_of(job, sweep.changes).config | {"seed": 0} for job in sweep.jobs]
+    configs += [] if Launcher(sweep.launcher).is_harmless else [{"launcher": sweep.launcher}]
+    distinct = {repr(config): config for config in configs}.values()
+    return [config for config in distinct if trust.imports(config) or config.get("init_from")]
+
+
+def _is_done(folder: SweepFolder, number: int, changes: Mapping[str, Any]) -> bool:
+    """Whether the job has finished, and did so with these `changes`."""
+    if folder.outcome(number)[0] != "finished":
+        return False
+    config = folder.run(number).read_config() if changes else {}
+    return dotted.updated(config, changes) == config

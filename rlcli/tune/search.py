@@ -1,44 +1,48 @@
-"""Searching for better settings: trials, pruning, and a second look at the best on fresh seeds."""
+"""Searching for better settings: the trials, and then the best of them on fresh seeds."""
 
-import math
+import itertools
+import re
 import shutil
-from collections import deque
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
-from optuna.trial import Trial
+from optuna.trial import TrialState
 
 from rlcli.config.job import Job
 from rlcli.config.space import Space
 from rlcli.config.stored import overridden
 from rlcli.config.writing import from_python
 from rlcli.console import say
-from rlcli.errors import RunError, UsageError
+from rlcli.errors import Interrupted, RunError, UsageError
 from rlcli.formatting import figure
-from rlcli.processes.pool import Call, Pool
-from rlcli.processes.shares import Needs, Shares
-from rlcli.processes.worker import Worker
+from rlcli.jobs.finish import finish, record_failure
+from rlcli.jobs.pool import Pool
+from rlcli.jobs.resources import Allocation
+from rlcli.jobs.validate import check_all
 from rlcli.settings import Section, dotted
 from rlcli.settings.checking import parse
 from rlcli.settings.schema import Config
-from rlcli.store.files import replace_file
-from rlcli.store.folder import FAILURE, RunFolder, writing
-from rlcli.sweep.jobs import attempt, check_all, finish
-from rlcli.tune.study import Candidate, Study, digest
-
-if TYPE_CHECKING:
-    from rlcli.loop.trainer import LogEvent
+from rlcli.store import trust
+from rlcli.store.files import read_file, replace_file
+from rlcli.store.fingerprint import fingerprint
+from rlcli.store.folder import FAILURE, writing
+from rlcli.store.sweep import require_plain_below
+from rlcli.tune.study import Study, digest
+from rlcli.tune.trial import train_trial
+from rlcli.user_modules import add_working_folder
 
 MARKER = "study.txt"
-_STAGES = 5  # a trial can be pruned at the end of each but the first and the last
 _FRESH_SEEDS = 1_000_000  # this far past the trials' own
+_FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
+OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
+_TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
 
 class Options(Section):
@@ -56,66 +60,62 @@ class Finalist:
     name: str
     values: dict[str, Any]  # none for the settings that the search started from
     search_return: float | None
-    returns: list[float]  # on the fresh seeds that finished
+    returns: list[float] = field(default_factory=list)  # on the fresh seeds that finished
 
 
-@dataclass(frozen=True)
-class Outcome:
-    path: Path
-    counts: dict[str, int]
-    finalists: list[Finalist]  # the winner first
+def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int], list[Finalist]]:
+    """Search `space` around `job`. Return the folder, the trials' counts and the ranked finalists.
 
-
-def tune(job: Job, space: Space, options: Options) -> Outcome:
-    """Search `space` around `job`. The same job and space always continue the same study."""
+    The same job, space and modules always continue the same study.
+    """
+    for key in space.keys() & OF_ONE_RUN:
+        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
     config = parse(Config, job.config)
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
     name = f"tune_{config.algo['name']}_{config.env.id}_{digest([learning, space])}"
-    stem = "".join(c if c.isalnum() or c in "_.-" else "-" for c in config.name or name).strip(".")
+    stem = re.sub(r"[^\w.-]", "-", config.name or name).strip(".")
     path = Path(config.out).expanduser() if config.out else Path("outputs", stem)
     _require_own(path, name)
-    needs = _check(job, space)
+    # The start, and then each end of each range, so that a wrong one is refused now.
+    probes = [{}, *({key: value} for key, each in space.items() for value in each.probes())]
+    jobs = [Job(overridden(job.config, values), [*job.typed, *values]) for values in probes]
+    with closing(Pool()) as pool:
+        needs = check_all(pool, zip(map(_as_typed, probes), jobs, strict=True))
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         replace_file(path / MARKER, name.encode())
-    study = Study(name, options.storage, path, space, config.seed, options.prune)
-    shares = Shares.of(needs, max(options.trials, options.seeds), options.workers)
+    study = Study(name, options.storage, path, space, options.prune)
+    add_working_folder(named := {name for each in jobs for name in trust.imports(each.config)})
+    study.keep_to(digest(fingerprint({}, *named)))
+    allocation = Allocation.of(needs, max(options.trials, options.seeds), options.workers)
     say(
         f"Tuning {', '.join(space)} over {options.trials:,} trials of {config.steps:,} steps, "
-        f"{shares.slots} at a time, in {path}"
+        f"{allocation.slots} at a time, in {path}"
     )
-    with closing(Pool(shares, config.device)) as pool:
-        try:
-            pool.repeat(_Search(job, study, path / "trials", options.trials).run_trial)
-            if not (best := study.best(options.confirm)):
-                raise RunError(f"No trial finished. Each one's {FAILURE} is in {path / 'trials'}.")
-            finalists = _confirm(pool, job, best, path / "confirm", options.seeds)
-        except KeyboardInterrupt:
-            say("Stopped. The same command continues the study.")
-            raise
-    return Outcome(path, study.counts(), finalists)
+    environments = [allocation.environment(slot, config.device) for slot in range(allocation.slots)]
+    try:
+        with closing(Pool(environments)) as pool:
+            _search(pool, job, study, options.trials)
+            return path, study.counts(), _confirm(pool, job, study, options)
+    except KeyboardInterrupt:
+        say("Stopped. The same command continues the study.")
+        raise
 
 
 def _require_own(path: Path, name: str) -> None:
     marker = path / MARKER
     with writing(path):
-        is_free = marker.read_text("utf-8") == name if marker.exists() else not any(path.glob("*"))
+        is_free = read_file(marker) == name.encode() if marker.exists() else not any(path.glob("*"))
     if not is_free:
         raise UsageError(
             f"{path} holds other files, or a study with other settings or another search space, "
             "and is never overwritten. Choose another out=."
         )
+    require_plain_below(*path.glob("*"))
 
 
-def _check(job: Job, space: Space) -> Needs:
-    """Try the start, and then each end of each range, so that a wrong one is refused now."""
-    probes = [{}, *({key: value} for key, each in space.items() for value in each.probes())]
-    labelled = [
-        (" ".join(from_python(values)), Job(overridden(job.config, values), [*job.typed, *values]))
-        for values in probes
-    ]
-    with closing(Worker()) as worker:
-        return check_all(worker, labelled)
+def _as_typed(values: Mapping[str, Any]) -> str:
+    return " ".join(from_python(values))
 
 
 def _varied(job: Job, values: Mapping[str, Any], seed_offset: int) -> Job:
@@ -123,108 +123,72 @@ def _varied(job: Job, values: Mapping[str, Any], seed_offset: int) -> Job:
     return replace(job, config=dotted.updated(job.config, {**values, "seed": seed}))
 
 
-def _last_words(path: Path) -> str:
-    reason = RunFolder(path).read_failure().rpartition("\n")[2]
-    return f"{reason} (see {path / FAILURE})"
+def _score(outcome: Any, path: Path) -> tuple[float | None, str]:
+    """The return that a worker's run ended with, if any, and words for that or for its failure."""
+    if isinstance(outcome, Interrupted):
+        raise outcome
+    if isinstance(outcome, Exception):
+        return None, f"failed: {record_failure(path, outcome)} (see {path / FAILURE})"
+    return outcome["return_mean"], f"return {figure(outcome['return_mean'])}"
 
 
-@dataclass(frozen=True)
-class _Search:
-    job: Job
-    study: Study
-    path: Path
-    budget: int
-
-    def run_trial(self, call: Call) -> bool:
-        """Return False once there is none left to run."""
-        with self.study.next_trial(self.budget) as drawn:
-            if drawn is None:
-                return False
-            trial, candidate = drawn
-            job = _varied(self.job, candidate.values, candidate.number)
-            path = self.path / candidate.folder_name
-            result = attempt(
-                partial(call, _train_trial, job, path.absolute(), answer=partial(_judge, trial)),
-                path,
-            )
-            score = result["return_mean"] if result else None
-            pruned = result is not None and "pruned" in trial.user_attrs
-            self.study.tell(trial, score, pruned)
+def _search(pool: Pool, job: Job, study: Study, budget: int) -> None:
+    """Run trials until none is left to start, and none is running on any machine."""
+    failures: list[str] = []
+    waits = itertools.count()
+    while True:
+        while pool.has_room() and (trial := study.next_trial(budget, int(job.config["seed"]))):
+            path = study.path / "trials" / trial.folder_name
+            train = partial(train_trial, _varied(job, trial.values, trial.number), path)
+            pool.submit((trial, path), train, partial(study.should_prune, trial.number))
+        if not pool.running:
+            if not study.is_running():
+                break
+            if not next(waits):
+                say("Waiting for trials that other commands are running.")
+            time.sleep(1)
+        study.heartbeat()
+        if not (ended := pool.wait(seconds=1)):
+            continue
+        (trial, path), outcome = ended
+        score, ending = _score(outcome, path)
+        state = study.tell(trial.number, score)
         for bulky in "checkpoints", "replay":  # only its curves are of use now
             shutil.rmtree(path / bulky, ignore_errors=True)
-        if result is None:
-            ending = f"failed: {_last_words(path)}"
-        elif pruned:
-            ending = f"pruned at step {result['steps']:,}"
-        else:
-            ((_, best),) = self.study.best(1)
-            ending = f"return {figure(result['return_mean'])} (best {figure(best)})"
-        say(f"[trial {candidate.number}] {ending}  {' '.join(from_python(candidate.values))}")
-        return True
+        if state == TrialState.FAIL:
+            failures.append(re.sub(r"\S*\d\S*", "", ending))  # steps, values and folders differ
+        elif state == TrialState.PRUNED:
+            ending = f"pruned at step {outcome['steps']:,}"
+        elif best := study.best(1):
+            ending += f" (best {figure(best[0][1])})"
+        say(f"[trial {trial.number}] {ending}  {_as_typed(trial.values)}")
+        if len(failures) >= _FAILURES_ALIKE and len(set(failures)) == 1 and not study.best(1):
+            raise RunError(f"The first {len(failures)} trials failed alike. {_TRY_AGAIN}")
+    if not study.best(1):
+        raise RunError(f"No trial finished. {_TRY_AGAIN}")
 
 
-def _judge(trial: Trial, stage: int, mean_return: float) -> bool:
-    """Whether to prune the trial."""
-    (stored,) = (t for t in trial.study.get_trials(deepcopy=False) if t.number == trial.number)
-    if stage not in stored.intermediate_values:  # a resumed trial may repeat a stage
-        trial.report(mean_return, stage)
-    if pruned := trial.should_prune():
-        trial.set_user_attr("pruned", True)  # known even if the command is killed before it ends
-    return pruned
-
-
-def _train_trial(job: Job, path: Path, ask: Callable[[int, float], bool]) -> dict[str, Any]:
-    """In a worker. Pruning goes by the training episodes, which cost nothing to look at."""
-    config = parse(Config, job.config)
-    stage_steps = math.ceil(config.steps / _STAGES)
-    returns: list[float] = []
-    last_stage = 1
-
-    def watch(event: "LogEvent") -> None:
-        nonlocal last_stage
-        if event.step > stage_steps:
-            returns.extend(episode.total_reward for episode in event.episodes)
-        if returns and last_stage < (stage := event.step // stage_steps) < _STAGES:
-            if ask(stage, fmean(returns)):
-                event.stop()
-            last_stage = stage
-            returns.clear()
-
-    # Trials are compared at the same steps, even if they differ in their number of envs.
-    lean = {"log.every": min(config.log.interval(config.steps, num_envs=1), stage_steps)}
-    if config.target_return is None:
-        lean["eval.every"] = 0
-    lean_job = replace(job, config=dotted.updated(job.config, lean))
-    return RunFolder(path).read_result() or finish(lean_job, path, None, callbacks=[watch])
-
-
-def _confirm(
-    pool: Pool, job: Job, best: list[tuple[Candidate, float]], path: Path, seeds: int
-) -> list[Finalist]:
+def _confirm(pool: Pool, job: Job, study: Study, options: Options) -> list[Finalist]:
     """The best of many trials was partly lucky, so the winner is chosen on seeds that none saw."""
-    finalists = {c.folder_name: Finalist(f"trial {c.number}", c.values, s, []) for c, s in best}
-    finalists = {"start": Finalist("starting settings", {}, None, [])} | finalists
+    best, seeds = study.best(options.confirm), options.seeds
+    finalists = {"start": Finalist("starting settings", {}, None)}
+    finalists |= {c.folder_name: Finalist(f"trial {c.number}", c.values, s) for c, s in best}
     say(f"Confirming the best {len(best)} and the starting settings on {seeds} fresh seeds.")
-    waiting = deque((name, seed) for seed in range(seeds) for name in finalists)
-
-    def run_next(call: Call) -> bool:
-        try:
-            name, seed = waiting.popleft()
-        except IndexError:
-            return False
-        finalist, run = finalists[name], RunFolder(path / name / str(seed))
-        varied = _varied(job, finalist.values, _FRESH_SEEDS + seed)
-        result = run.read_result() or attempt(
-            partial(call, finish, varied, run.path.absolute(), None), run.path
-        )
-        if result:
-            finalist.returns.append(result["return_mean"])
-        ending = f"return {figure(result['return_mean'])}" if result else _last_words(run.path)
-        say(f"[{finalist.name}, seed {varied.config['seed']}] {ending}")
-        return True
-
-    pool.repeat(run_next)
+    waiting = [(name, seed) for seed in range(seeds) for name in finalists]
+    while waiting or pool.running:
+        while waiting and pool.has_room():
+            name, seed = waiting.pop(0)
+            varied = _varied(job, finalists[name].values, _FRESH_SEEDS + seed)
+            path = study.path / "confirm" / name / str(seed)
+            pool.submit(
+                (finalists[name], varied.config["seed"], path), partial(finish, varied, path)
+            )
+        if ended := pool.wait():
+            (finalist, seed, path), outcome = ended
+            score, ending = _score(outcome, path)
+            finalist.returns.extend([] if score is None else [score])
+            say(f"[{finalist.name}, seed {seed}] {ending}")
     if not any(finalist.returns for finalist in finalists.values()):
-        raise RunError(f"No confirming run finished. Each one's {FAILURE} is in {path}.")
+        raise RunError(f"No confirming run finished. {_TRY_AGAIN}")
     # One that failed on a seed loses to any that did not, and a tie goes to the starting settings.
     return sorted(finalists.values(), key=lambda f: (-len(f.returns), -sum(f.returns)))

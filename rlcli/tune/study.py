@@ -2,24 +2,41 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import optuna
 from filelock import FileLock, Timeout
+from optuna.exceptions import StorageInternalError
+from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from rlcli.config.space import Choice, Dimension, Space
 from rlcli.config.writing import written
-from rlcli.errors import UsageError
+from rlcli.console import say
+from rlcli.errors import RunError, UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _RANDOM_TRIALS = 8  # before the sampler follows the evidence
 _UNPRUNED_TRIALS = 4  # that later ones are compared with
+_HEARTBEAT_SECONDS, _LOST_SECONDS = 10, 120  # a trial that is silent for that long is run again
+_OUTAGE_SECONDS = 600  # that a database server is waited for
+_STORAGE_ERRORS = StorageInternalError, SQLAlchemyError
+_STATES = {
+    TrialState.COMPLETE: "finished",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+    TrialState.RUNNING: "running",
+}
 
 
 def digest(data: Any) -> str:
@@ -37,121 +54,185 @@ class Candidate:
         return f"{self.number}-{digest(self.values)}"
 
 
-class Study:
-    """Safe to share between threads, processes and machines."""
+def _reconnecting(method: F) -> F:
+    """Repeat a method of `Study` until its database server answers."""
 
-    def __init__(
-        self, name: str, url: str | None, path: Path, space: Space, seed: int, prune: bool
-    ) -> None:
-        self._path, self._space, self._seed = path, space, seed
+    @wraps(method)
+    def repeated(self: "Study", *arguments: Any) -> Any:
+        for waited in range(_OUTAGE_SECONDS if self.is_on_server else 1):
+            try:
+                return method(self, *arguments)
+            except _STORAGE_ERRORS as error:
+                reason = _reason(error)
+                if waited == 1:
+                    say(f"Waiting for the study's storage: {reason}")
+                time.sleep(1)
+        raise RunError(f"The study's storage failed: {reason}\nThe same command continues it.")
+
+    return cast(F, repeated)
+
+
+def _reason(error: Exception) -> str:
+    return str(error.__cause__ or error).splitlines()[0]
+
+
+class Study:
+    """Commands can share one, on any machine. It has the same `name` in every database."""
+
+    def __init__(self, name: str, url: str | None, path: Path, space: Space, prune: bool) -> None:
+        self.path, self._space = path, space
+        self._claims: dict[int, FileLock] = {}  # of this command's running trials, by number
+        self._last_heartbeat = 0.0
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        own_file = URL.create("sqlite", database=str(path / "study.db")).render_as_string()
-        pruners = optuna.pruners
-        pruner = pruners.MedianPruner(_UNPRUNED_TRIALS) if prune else pruners.NopPruner()
+        warnings.filterwarnings("ignore", ".*(heartbeat|fail_stale)")  # meant for Study.optimize
+        url = url or URL.create("sqlite", database=str(path / "study.db")).render_as_string()
+        self.is_on_server, pruners = not url.startswith("sqlite"), optuna.pruners
+        self._pruner = pruners.MedianPruner(_UNPRUNED_TRIALS) if prune else pruners.NopPruner()
         try:
             with FileLock(path / ".lock"):  # two commands must not both lay out a new database
-                self._storage = optuna.storages.get_storage(url or own_file)
-                self._study = optuna.create_study(
-                    storage=self._storage,
-                    study_name=name,
-                    direction="maximize",
-                    pruner=pruner,
-                    load_if_exists=True,
+                self._storage = optuna.storages.RDBStorage(
+                    url, {"pool_pre_ping": True}, heartbeat_interval=1, grace_period=_LOST_SECONDS
                 )
-        except (SQLAlchemyError, ImportError, RuntimeError, ValueError) as error:
-            reason = str(error.__cause__ or error).splitlines()[0]
-            raise UsageError(f"The study's storage cannot be opened: {reason}") from None
+                self._open(name)
+        except (*_STORAGE_ERRORS, ImportError, RuntimeError, ValueError) as error:
+            raise UsageError(f"The study's storage cannot be opened: {_reason(error)}") from None
 
+    def _open(self, name: str) -> None:
+        self._study = optuna.create_study(
+            storage=self._storage,
+            study_name=name,
+            direction="maximize",
+            pruner=self._pruner,
+            load_if_exists=True,
+        )
+        self._id = self._storage.get_study_id_from_name(name)
+        self._failed_before = {trial.number for trial in self.trials(TrialState.FAIL)}
+
+    @_reconnecting
+    def keep_to(self, code: str) -> None:
+        """If the user's modules had another fingerprint at first, go on in a study of its own."""
+        if "code" not in self._study.user_attrs:
+            self._study.set_user_attr("code", code)
+        if self._study.user_attrs["code"] != code:
+            self._open(f"{self._study.study_name}_{code}")
+            self.path /= code
+            say(f"Your modules have changed since the study began. Their trials go in {self.path}")
+
+    @_reconnecting
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
-        return self._study.get_trials(deepcopy=False, states=states or None)
+        """Those in any of these `states`, less the failed ones that have been tried again."""
+        trials = self._study.get_trials(deepcopy=False)
+        retried = {trial.user_attrs.get("retries") for trial in trials}
+        return [trial for trial in trials if trial.state in states and trial.number not in retried]
 
     def counts(self) -> dict[str, int]:
-        names = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "running"}
-        return {name: len(self.trials(TrialState[state])) for state, name in names.items()}
+        return {name: len(self.trials(state)) for state, name in _STATES.items()}
 
     def best(self, count: int) -> list[tuple[Candidate, float]]:
         scored = [(self._candidate(t), t.values[0]) for t in self.trials(TrialState.COMPLETE)]
         return sorted(scored, key=lambda pair: -pair[1])[:count]
 
-    @contextmanager
-    def next_trial(self, budget: int) -> Iterator[tuple[Trial, Candidate] | None]:
-        """Hold a trial that a stopped command left here, or else a new one, within the `budget`."""
-        with ExitStack() as stack:
-            drawn = None
-            with FileLock(self._path / ".lock"):
-                if held := self._abandoned() or self._new(budget):
-                    trial, claim = held
-                    stack.callback(claim.release)
-                    drawn = trial, self._draw(trial)
-            yield drawn
+    def is_running(self) -> bool:
+        """Whether any command has a trial that will end, or be freed when its heartbeat stops."""
+        return any("heartbeat" in trial.user_attrs for trial in self.trials(TrialState.RUNNING))
 
-    def _draw(self, trial: Trial) -> Candidate:
-        # Seeded by the trial, or a command that is run again would repeat its first draws.
-        seed = int(digest([self._seed, trial.number]), 16)
-        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-        values = {key: _suggest(trial, key, each) for key, each in self._space.items()}
-        return Candidate(trial.number, values)
+    @_reconnecting
+    def next_trial(self, budget: int, seed: int) -> Candidate | None:
+        """Claim a trial that a stopped command left here, a new one, or one that failed earlier."""
+        with FileLock(self.path / ".lock"), ExitStack() as stack:
+            number = self._abandoned()
+            if number is None and (number := self._ask(budget)) is None:
+                return None
+            stack.enter_context(claim := self._claim(number))
+            self._storage.record_heartbeat(self._trial_id(number))
+            # Seeded by the trial, or a command that is run again would repeat its first draws.
+            seed = int(digest([seed, number]), 16)
+            self._study.sampler = TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+            trial = Trial(self._study, self._trial_id(number))
+            trial.set_user_attr("heartbeat", True)
+            for key, dimension in self._space.items():
+                _suggest(trial, key, dimension)
+            candidate = self._candidate(trial)
+            self._claims[number], _ = claim, stack.pop_all()
+            return candidate
 
-    def tell(self, trial: Trial, score: float | None, pruned: bool) -> None:
-        """A trial with no score has failed."""
-        if pruned or score is None:
-            self._study.tell(trial, state=TrialState.PRUNED if pruned else TrialState.FAIL)
-        else:
-            self._study.tell(trial, score)
+    @_reconnecting
+    def heartbeat(self) -> None:
+        if time.monotonic() > self._last_heartbeat + _HEARTBEAT_SECONDS:
+            for number in self._claims:
+                self._storage.record_heartbeat(self._trial_id(number))
+            self._last_heartbeat = time.monotonic()
 
-    def _new(self, budget: int) -> tuple[Trial, FileLock] | None:
-        if len(self.trials()) - len(self.trials(TrialState.WAITING)) >= budget:
-            return None
-        trial = self._study.ask()
-        claim = self._claim(trial.number)
-        claim.acquire()
-        return trial, claim
+    @_reconnecting
+    def should_prune(self, number: int, stage: int, mean_return: float) -> bool:
+        stored = self._storage.get_trial(trial_id := self._trial_id(number))
+        if stored.state.is_finished():  # it was given up for lost
+            return True
+        trial = Trial(self._study, trial_id)
+        if stage not in stored.intermediate_values:  # a resumed trial may repeat a stage
+            trial.report(mean_return, stage)
+        if pruned := trial.should_prune():
+            trial.set_user_attr("pruned", True)  # in case the command is killed before it ends
+        return pruned
 
-    def _abandoned(self) -> tuple[Trial, FileLock] | None:
-        """A claim ends with its process, so a running trial that has none is dead."""
-        for frozen in self.trials(TrialState.RUNNING):
-            claim = self._claim(frozen.number)
-            if not Path(claim.lock_file).parent.exists():  # another machine's, in its own folder
-                continue
-            try:
-                claim.acquire()
-            except Timeout:
-                continue
-            study_id = self._storage.get_study_id_from_name(self._study.study_name)
-            trial_id = self._storage.get_trial_id_from_study_id_trial_number(
-                study_id, frozen.number
-            )
-            if self._storage.get_trial(trial_id).state == TrialState.RUNNING:
-                return Trial(self._study, trial_id), claim
-            claim.release()
+    @_reconnecting
+    def tell(self, number: int, score: float | None) -> TrialState:
+        """End a trial, and return how it ended. One with no score has failed."""
+        with FileLock(self.path / ".lock"):
+            stored = self._storage.get_trial(trial_id := self._trial_id(number))
+            state = TrialState.PRUNED if "pruned" in stored.user_attrs else TrialState.COMPLETE
+            state = TrialState.FAIL if score is None else state
+            if not stored.state.is_finished():
+                self._storage.set_trial_user_attr(trial_id, "told", True)
+                self._study.tell(number, score if state == TrialState.COMPLETE else None, state)
+            self._claims.pop(number).release()
+        return state
+
+    def _abandoned(self) -> int | None:
+        """A claim ends with its process, so a running trial whose claim is free is dead."""
+        for trial in self.trials(TrialState.RUNNING):
+            claim = self._claim(trial.number)
+            if Path(claim.lock_file).parent.exists():  # or else it is another machine's
+                with suppress(Timeout), claim:
+                    return trial.number
         return None
 
-    def _claim(self, number: int) -> FileLock:
-        return FileLock(self._path / ".claims" / str(number) / "lock", blocking=False)
+    def _ask(self, budget: int) -> int | None:
+        """Retries come last, or settings that always fail would keep the study from going on."""
+        if len(self.trials(*_STATES)) >= budget:
+            self.heartbeat()
+            optuna.storages.fail_stale_trials(self._study)
+            for failed in self.trials(TrialState.FAIL):
+                if failed.number in self._failed_before or "told" not in failed.user_attrs:
+                    self._study.enqueue_trial(failed.params, {"retries": failed.number})
+                    break
+            else:
+                return None
+        return self._study.ask().number
 
-    def _candidate(self, trial: FrozenTrial) -> Candidate:
+    def _trial_id(self, number: int) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
+
+    def _claim(self, number: int) -> FileLock:
+        return FileLock(self.path / ".claims" / str(number) / "lock", blocking=False)
+
+    def _candidate(self, trial: Trial | FrozenTrial) -> Candidate:
         values = {key: _decoded(each, trial.params[key]) for key, each in self._space.items()}
         return Candidate(trial.number, values)
 
 
-def _suggest(trial: Trial, key: str, dimension: Dimension) -> Any:
-    if isinstance(dimension, Choice):
-        return _decoded(dimension, trial.suggest_categorical(key, list(_encoded(dimension))))
-    if dimension.whole:
-        return trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
-    return _decoded(
-        dimension, trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
-    )
-
-
-def _encoded(choice: Choice) -> Mapping[str, Any]:
-    """Optuna stores no lists, so it chooses among the values as they are written."""
-    return {written(value): value for value in choice.values}
+def _suggest(trial: Trial, key: str, dimension: Dimension) -> None:
+    if isinstance(dimension, Choice):  # Optuna stores no lists, so it chooses among their texts
+        trial.suggest_categorical(key, list(dict.fromkeys(map(written, dimension.values))))
+    elif dimension.whole:
+        trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
+    else:
+        trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
 
 
 def _decoded(dimension: Dimension, param: Any) -> Any:
     if isinstance(dimension, Choice):
-        return _encoded(dimension)[param]
+        return next(value for value in dimension.values if written(value) == param)
     if dimension.whole:
         return param
     # Four digits make a preset that can be read, and are more than a search can tell apart.

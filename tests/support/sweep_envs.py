@@ -8,6 +8,14 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
+
+NOTED = {
+    "cores": "OMP_NUM_THREADS",
+    "gpus": "CUDA_VISIBLE_DEVICES",
+    "safe_path": "PYTHONSAFEPATH",
+    "time_limit": "SUBMITIT_LOCAL_TIMEOUT_S",
+}
 
 
 class Paying(gym.Env):
@@ -15,7 +23,6 @@ class Paying(gym.Env):
 
     It breaks in the way that `fault` names, unless the file `mended` exists. While the file `slow`
     exists, it takes its time from step 20 on, and leaves a note of its process in `notes/`.
-    While the file `held` exists, it cannot be made.
     """
 
     observation_space = gym.spaces.Box(0, 2, (1,), np.float32)
@@ -26,13 +33,11 @@ class Paying(gym.Env):
         self.fault = None if Path("mended").exists() else fault
         if fails_above is not None and pay > fails_above:
             self.fault = "step"
-        if self.fault == "make":
-            raise RuntimeError("the simulator is not licensed")
-        while Path("held").exists():
-            time.sleep(0.1)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if self.fault == "reset":
+            raise RuntimeError("the simulator is not licensed")
         self.time = 0
         return np.zeros(1, np.float32), {}
 
@@ -49,10 +54,24 @@ class Paying(gym.Env):
             raise RuntimeError("the arm fell off")
         if self.fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
-        note = {"pid": os.getpid(), "parent": os.getppid(), "cores": os.getenv("OMP_NUM_THREADS")}
+        note = {key: os.getenv(name) for key, name in NOTED.items()}
+        note |= {"pid": os.getpid(), "memory": psutil.Process().memory_info().rss}
         Path("notes").mkdir(exist_ok=True)
         draft = Path(f".note-{os.getpid()}")
         draft.write_text(json.dumps(note))
         draft.rename(f"notes/{time.time_ns()}-{os.getpid()}")
         while self.fault == "hang":
             time.sleep(0.1)
+
+
+class Wide(Paying):
+    """Its observations fill 160 MB of replay in 400 steps."""
+
+    observation_space = gym.spaces.Box(0, 2, (100_000,), np.float32)
+
+    def reset(self, **options):
+        return super().reset(**options)[0].repeat(100_000), {}
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation.repeat(100_000), *rest

@@ -39,13 +39,12 @@ def notes():
     return [json.loads(path.read_text()) for path in sorted(Path("notes").glob("*"))]
 
 
-def processes_here(named=""):
+def processes_here():
     """Whatever a test's commands start runs in the test's own folder."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            is_here = process.pid != os.getpid() and process.cwd() == os.getcwd()
-            if is_here and named in " ".join(process.cmdline()):
+            if process.pid != os.getpid() and process.cwd() == os.getcwd():
                 found.append(process)
     return found
 

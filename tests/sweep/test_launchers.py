@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,6 @@ import pytest
 from sweep_tools import (
     TINY,
     notes,
-    processes_here,
     result,
     saved_steps,
     started,
@@ -26,6 +26,13 @@ from rlcli import machine
 
 SUPPORT = Path(__file__).parents[1] / "support"
 JOBLIB = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+
+
+def signal_all(pid, signum):
+    """As a scheduler does, to every process of the command."""
+    for process in psutil.Process(pid), *psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signum)
 
 
 @pytest.fixture
@@ -49,17 +56,13 @@ def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, l
     wait_until_no_process_is_left()
 
 
-def test_joblib_trains_in_forks_of_one_process_that_it_started_for_the_check():
-    Path("held").touch()
-    idle = "hydra.launcher.max_nbytes=1000000"
-    with started("train", "-m", *TINY, "seed=0,1", *JOBLIB, idle, "out=s") as process:
-        wait_for(lambda: len(processes_here("worker_process")) == 2)
-        (keeper,) = psutil.Process(process.pid).children()
-        assert not Path("s").exists()
-        Path("held").unlink()
-        assert process.wait() == 0
-    assert [note["parent"] for note in notes()] == [keeper.pid] * 2
-    assert "seed=0,1" in Path("s/0/origin.json").read_text()
+def test_joblib_is_hydras_launcher_and_keeps_its_workers(cli):
+    done = cli("train", "-m", *TINY, "seed=range(4)", *JOBLIB, "hydra.launcher.verbose=1", "out=s")
+    assert "LokyBackend with 2 concurrent workers" in done.stderr
+    assert len(notes()) == 4
+    assert len({note["pid"] for note in notes()}) <= 2
+    assert {note["safe_path"] for note in notes()} == {None}
+    assert "seed=range(4)" in Path("s/0/origin.json").read_text()
 
 
 def test_a_refused_joblib_sweep_leaves_nothing(cli):
@@ -71,8 +74,13 @@ def test_a_refused_joblib_sweep_leaves_nothing(cli):
 
 @pytest.mark.parametrize(
     ("signum", "send"),
-    [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.killpg), (signal.SIGKILL, os.kill)],
-    ids=["ctrl-c", "sigterm", "killed"],
+    [
+        (signal.SIGINT, os.killpg),
+        (signal.SIGTERM, os.killpg),
+        (signal.SIGKILL, os.kill),
+        (signal.SIGTERM, signal_all),
+    ],
+    ids=["ctrl-c", "sigterm", "killed", "scheduler"],
 )
 def test_a_stopped_joblib_sweep_saves_its_jobs_and_leaves_no_process(cli, signum, send):
     Path("slow").touch()
@@ -103,8 +111,8 @@ def test_a_job_that_submitit_preempts_saves_and_resumes_itself(local_env):
         wait_for(notes)
         trainer = psutil.Process(notes()[0]["pid"])
         # As Slurm does: SIGTERM to every process of the job, and then its warning signal.
-        keeper, task = trainer.parents()[:2]
-        for each in task, keeper, trainer:
+        task = trainer.parent()
+        for each in task, *task.children(recursive=True):
             each.terminate()
         task.send_signal(signal.SIGUSR2)
         wait_for(lambda: not task.is_running())
@@ -116,6 +124,19 @@ def test_a_job_that_submitit_preempts_saves_and_resumes_itself(local_env):
     assert "Resuming from step" in logs
     assert [result(f"s/{number}")["steps"] for number in (0, 1)] == [400, 400]
     wait_until_no_process_is_left()
+
+
+@pytest.mark.parametrize(("gpus", "minutes"), [("4,6", None), (None, 90)])
+def test_submitit_local_hides_no_gpu_and_sets_no_time_limit(cli, monkeypatch, gpus, minutes):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus or "")
+    if gpus is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    limit = [f"hydra.launcher.timeout_min={minutes}"] if minutes else []
+    cli("train", "-m", *TINY, "device=cpu", "hydra/launcher=submitit_local", *limit)
+    (note,) = notes()
+    assert note["gpus"] == gpus
+    seconds = int(note["time_limit"])
+    assert seconds == 60 * minutes if minutes else seconds > 10 * 365 * 24 * 3600
 
 
 def test_ctrl_c_saves_a_submitit_job():
@@ -151,7 +172,7 @@ def test_ray_runs_the_jobs_and_one_whose_worker_is_lost_resumes_itself(local_env
     with started("train", "-m", *words) as process:
         wait_for(lambda: notes() or process.poll() is not None)
         assert notes(), Path("stderr.txt").read_text()
-        psutil.Process(notes()[0]["pid"]).parents()[1].kill()
+        psutil.Process(notes()[0]["pid"]).parent().kill()
         wait_for(lambda: len(notes()) == 2 or process.poll() is not None)
         Path("slow").unlink()
         assert process.wait() == 1

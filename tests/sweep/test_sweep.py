@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sweep_tools import (
     TINY,
     notes,
@@ -22,11 +20,9 @@ from sweep_tools import (
     wait_until_no_process_is_left,
 )
 
-from rlcli import machine
 from rlcli.cli.main import main
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand
-from rlcli.processes.shares import Needs, Shares
 
 
 def config(run):
@@ -77,7 +73,7 @@ def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, trai
 
 
 def test_failed_jobs_are_shown_at_once_and_the_rest_go_on(cli):
-    done = cli("train", "-m", *TINY, "env.kwargs.fault=make,step,crash,null", "out=s", status=1)
+    done = cli("train", "-m", *TINY, "env.kwargs.fault=reset,step,crash,null", "out=s", status=1)
 
     reasons = "the simulator is not licensed", "the arm fell off", "died of SIGKILL"
     for number, reason in enumerate(reasons):
@@ -139,7 +135,7 @@ def test_a_config_file_can_hold_the_grid_and_the_launcher():
         "  sweep: {dir: big}\n"
         "  sweeper: {params: {seed: 'range(2)', algo.lr: '0.1,0.2'}}\n"
     )
-    grid = expand(Composer(["mine"]), ["+experiment=big", "algo.lr=0.5", "algo=glob(*d*)"])
+    grid = expand(Composer(["mine"]), ["+experiment=big", "algo.lr=0.5", "algo=glob([dd*,td*])"])
     assert grid.labels() == [
         [f"seed={seed}", f"algo={algo}"] for seed in (0, 1) for algo in ("ddpg", "td3")
     ]
@@ -204,33 +200,24 @@ def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs():
     wait_until_no_process_is_left()
 
 
+def test_a_worker_keeps_no_finished_jobs_buffer(cli):
+    wide = "env=sweep_envs:Wide", "algo=dqn", "algo.hidden=[1]", "checkpoint.replay=false"
+    cli("train", "-m", *TINY, *wide, "algo.learning_starts=400", "seed=range(4)")
+    assert len({note["pid"] for note in notes()}) == 1
+    memory = [note["memory"] for note in notes()]
+    assert memory[-1] - memory[1] < 80_000_000, memory
+
+
+def test_a_large_grid_is_checked_to_its_last_job(cli):
+    rates = ",".join(f"{n}e-5" for n in range(1, 101))
+    grid = "algo=a2c,ppo,sac", f"algo.lr={rates}"
+    done = cli("train", "-m", *TINY, "algo.hidden=[4]", *grid, status=2)
+    assert "Checking 300 jobs" in done.stderr
+    assert "algo=sac algo.lr=1e-05: " in done.stderr
+
+
 def test_a_damaged_sweep_is_named(capsys):
     Path("s").mkdir()
     Path("s/sweep.json").write_text('{"jobs": [')
     assert main(["resume", "s"]) == 2
     assert "sweep.json cannot be read" in capsys.readouterr().err
-
-
-@settings(max_examples=100)
-@given(st.integers(1, 64), st.integers(1, 8), st.integers(0, 8), st.integers(1, 100))
-def test_shares_never_exceed_the_machine(cores, threads, cards, jobs):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "cores", lambda: cores)
-        patch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{n}" for n in range(cards)))
-        shares = Shares.of(Needs(threads, cards), jobs)
-    environments = [shares.environment(slot, "auto") for slot in range(shares.slots)]
-    assert sum(int(each["OMP_NUM_THREADS"]) for each in environments) <= cores
-    assert shares.slots == 1 or shares.slots * threads <= cores
-    is_full = (shares.slots + 1) * threads > cores or shares.slots == cards
-    assert is_full or shares.slots == jobs
-    if cards:
-        given_out = [each["CUDA_VISIBLE_DEVICES"] for each in environments]
-        assert given_out == [f"GPU-{n}" for n in range(shares.slots)]
-
-
-def test_more_jobs_than_gpus_take_them_in_turn_unless_a_job_names_its_own(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    shares = Shares.of(Needs(cards=2), jobs=9, wanted=4)
-    cards = [shares.environment(slot, "cuda")["CUDA_VISIBLE_DEVICES"] for slot in range(4)]
-    assert cards == ["4", "6", "4", "6"]
-    assert shares.environment(0, "cuda:1")["CUDA_VISIBLE_DEVICES"] == "4,6"

@@ -1,6 +1,7 @@
 """`rlcli tune`, on an env whose return is the setting being searched."""
 
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rlcli.cli.main import main
 from rlcli.config.composer import Composer
 from rlcli.config.overrides import parse_override
 from rlcli.config.space import Choice, Span, dimension, find_space, read_space
+from rlcli.run.setup import make_plan
 from rlcli.settings import dotted
 
 PAY = *TINY, "space=none", "env.kwargs.pay=interval(0,10)", "confirm=1", "seeds=1"
@@ -107,6 +109,44 @@ def test_machines_share_a_study_through_its_storage(cli, capsys):
     assert "never overwritten" in capsys.readouterr().err
 
 
+def test_a_study_stops_when_all_trials_fail_alike_and_tries_them_again(cli):
+    words = "tune", *PAY, "steps=40", "env.kwargs.fault=step", "trials=6", "workers=1", "out=t"
+    done = cli(*words, "prune=false", status=1)
+    assert "The first 5 trials failed alike" in done.stderr
+    failed = [trial.params for trial in trials("t/study.db")]
+    assert len(failed) == 5
+
+    Path("mended").touch()
+    assert "Trials: 6 finished\n" in cli(*words, "prune=false").stdout
+    assert [trial.params for trial in trials("t/study.db")[6:]] == failed
+
+
+def test_a_study_starts_anew_when_the_users_module_is_edited(cli):
+    env = Path("my_env.py")
+    shutil.copy(Path(__file__).parents[1] / "support/sweep_envs.py", env)
+    words = "tune", *PAY, "env=my_env:Paying", "steps=20", "trials=1", "out=t"
+    first, original = cli(*words), env.read_text()
+
+    env.write_text(original.replace("self.pay / 2", "-self.pay / 2"))
+    edited = cli(*words)
+    assert "Your modules have changed" in edited.stderr
+    assert "[starting settings, seed 1000000] return -1" in edited.stderr
+    assert "[trial 0] return -" in edited.stderr
+
+    env.write_text(f"# A comment is no change.\n{original}")
+    again = cli(*words)
+    assert "[trial 0]" not in again.stderr
+    assert again.stdout == first.stdout
+
+
+def test_a_study_of_format_1_continues(cli):
+    shutil.copytree(Path(__file__).parent / "study-0.5.0", "t")
+    words = "algo=a2c", "env=CartPole", "preset=none", "steps=40", "compile=false"
+    done = cli("tune", *words, "eval.episodes=1", "trials=2", "confirm=1", "seeds=1", "out=t")
+    assert "[trial 0]" not in done.stderr
+    assert "Trials: 2 finished" in done.stdout
+
+
 def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
     done = cli("tune", *TINY, "algo.gamma=interval(0.5,1.5)", status=2)
     assert "algo.gamma=1.5" in done.stderr
@@ -162,9 +202,7 @@ def test_a_users_space_file_comes_first_and_may_use_yaml_lists():
 
 @pytest.mark.parametrize("algo", Composer().options("algo"))
 def test_every_algorithms_space_fits_it(algo):
-    from rlcli.run.setup import make_plan
-
-    env = "CartPole" if algo == "iqn" else "Pendulum"
+    env = "CartPole" if algo in ("dqn", "iqn") else "Pendulum"
     job = Composer().job([f"algo={algo}", f"env={env}", "preset=none", "algo.hidden=[4]"])
     space = read_space(find_space(algo, []))
     for end in 0, -1:

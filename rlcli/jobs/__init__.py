@@ -1,0 +1,1 @@
+"""What sweeps and studies share: checking and running jobs in worker processes."""
