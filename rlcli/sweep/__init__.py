@@ -17,6 +17,7 @@ from rlcli.errors import UsageError
 from rlcli.formatting import counted
 from rlcli.jobs.pool import Pool
 from rlcli.jobs.validate import check_all
+from rlcli.paths import user_path
 from rlcli.settings import dotted
 from rlcli.settings.checking import convert
 from rlcli.store import trust
@@ -35,10 +36,10 @@ def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
         say(f"Checking {counted(len(grid.jobs), 'job')}.")
         jobs = [_compose(composer, *pair) for pair in zip(grid.jobs, grid.labels(), strict=True)]
         name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
-        if out := out and Path(out).expanduser():
-            SweepFolder(out).require_unused(len(jobs))
+        if out:
+            SweepFolder(user_path(out)).require_unused(len(jobs))
         needs = check_all(pool, (_labelled(job, {}) for job in jobs), grid.launcher.is_here)
-        folder = SweepFolder(out or new_folder(name or "sweep", not name))
+        folder = SweepFolder(user_path(out) if out else new_folder(name or "sweep", not name))
         sweep = StoredSweep(jobs, grid.launcher.chosen)
         with RunFolder(folder.path).locked():
             folder.require_unused(len(jobs))

@@ -25,6 +25,7 @@ from rlcli.jobs.finish import finish, record_failure
 from rlcli.jobs.pool import Pool
 from rlcli.jobs.resources import Allocation
 from rlcli.jobs.validate import check_all
+from rlcli.paths import user_path
 from rlcli.settings import Section, dotted
 from rlcli.settings.checking import parse
 from rlcli.settings.schema import Config
@@ -74,7 +75,7 @@ def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int]
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
     name = f"tune_{config.algo['name']}_{config.env.id}_{digest([learning, space])}"
     stem = re.sub(r"[^\w.-]", "-", config.name or name).strip(".")
-    path = Path(config.out).expanduser() if config.out else Path("outputs", stem)
+    path = user_path(config.out) if config.out else Path("outputs", stem)
     _require_own(path, name)
     # The start, and then each end of each range, so that a wrong one is refused now.
     probes = [{}, *({key: value} for key, each in space.items() for value in each.probes())]

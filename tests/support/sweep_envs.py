@@ -33,11 +33,11 @@ class Paying(gym.Env):
         self.fault = None if Path("mended").exists() else fault
         if fails_above is not None and pay > fails_above:
             self.fault = "step"
+        if self.fault == "make":
+            os._exit(7)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if self.fault == "reset":
-            raise RuntimeError("the simulator is not licensed")
         self.time = 0
         return np.zeros(1, np.float32), {}
 

@@ -73,9 +73,9 @@ def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, trai
 
 
 def test_failed_jobs_are_shown_at_once_and_the_rest_go_on(cli):
-    done = cli("train", "-m", *TINY, "env.kwargs.fault=reset,step,crash,null", "out=s", status=1)
+    done = cli("train", "-m", *TINY, "env.kwargs.fault=make,step,crash,null", "out=s", status=1)
 
-    reasons = "the simulator is not licensed", "the arm fell off", "died of SIGKILL"
+    reasons = "ended with status 7", "the arm fell off", "died of SIGKILL"
     for number, reason in enumerate(reasons):
         assert reason in Path(f"s/{number}/failure.txt").read_text()
         assert done.stderr.index(reason) < done.stderr.index("[3 env.kwargs.fault=null] Training")
@@ -202,7 +202,15 @@ def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs():
 
 def test_a_worker_keeps_no_finished_jobs_buffer(cli):
     wide = "env=sweep_envs:Wide", "algo=dqn", "algo.hidden=[1]", "checkpoint.replay=false"
-    cli("train", "-m", *TINY, *wide, "algo.learning_starts=400", "seed=range(4)")
+    cli(
+        "train",
+        "-m",
+        *TINY,
+        *wide,
+        "algo.warmup_steps=400",
+        "algo.buffer_size=400",
+        "seed=range(4)",
+    )
     assert len({note["pid"] for note in notes()}) == 1
     memory = [note["memory"] for note in notes()]
     assert memory[-1] - memory[1] < 80_000_000, memory
