@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlcli.config.algo_class import IMPORT_PATH
-from rlcli.config.hydra_setup import make_loader
 from rlcli.config.job import Job
+from rlcli.config.loader import make_loader
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_file
 from rlcli.config.merging import Merged, merge, require_effect, reworded
 from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of

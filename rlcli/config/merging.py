@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlcli.config.hydra_setup import make_loader
+from rlcli.config.loader import make_loader
 from rlcli.config.lookup import CONFIGS, find_file
 from rlcli.config.yaml_reader import read_yaml
 from rlcli.errors import UsageError

@@ -1,13 +1,10 @@
 """Hydra's config loader, set up on rlcli's folders. Every private Hydra name stays in this file."""
 
-import copy
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-from hydra._internal.callbacks import Callbacks
 
 # Hydra's public way to make a loader takes over its global state, which a caller may be using.
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -17,8 +14,7 @@ from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from rlcli.config.algo_class import IMPORT_PATH, class_config
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, find_file, yaml_files
@@ -108,38 +104,3 @@ def _read(file: Path, config_path: str) -> tuple[dict[str, Any], str | None]:
     header = _HEADER.search(file.read_text("utf-8-sig", errors="replace"))
     package = header[1] if header else "_global_" if group == "preset" else None
     return read_yaml(file, package="" if package == "_global_" else package or group), package
-
-
-def load_plugins() -> Plugins:
-    return Plugins.instance()
-
-
-class _Numbering(ConfigLoaderImpl):
-    """What a launcher asks for each job's config. Jobs are composed already: it gets a number."""
-
-    def load_sweep_config(
-        self, master_config: DictConfig, sweep_overrides: list[str]
-    ) -> DictConfig:
-        config = copy.deepcopy(master_config)
-        (config.number,) = map(int, sweep_overrides)
-        return config
-
-
-def launch(
-    settings: dict[str, Any], folder: Path, numbers: Sequence[int], task: Callable[[int], None]
-) -> None:
-    """Have the launcher with these `settings` call `task` for each of the `numbers`."""
-    plugins = load_plugins()
-    silent = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null"]
-    overrides = [*silent, "hydra.job.chdir=false", "hydra.job.name=rlcli", "+number=0"]
-    config = make_loader().load_configuration(None, overrides, RunMode.MULTIRUN)
-    OmegaConf.set_struct(config, False)
-    config.hydra.launcher = settings
-    config.hydra.sweep.dir, config.hydra.sweep.subdir = str(folder).replace("${", r"\${"), ""
-    launcher = plugins.instantiate_launcher(
-        hydra_context=HydraContext(_Numbering(ConfigSearchPathImpl()), Callbacks()),
-        task_function=lambda job_config: task(job_config.number),
-        config=config,
-    )
-    for returned in launcher.launch([[str(number)] for number in numbers], initial_job_idx=0):
-        _ = returned.return_value  # raises what the task raised
