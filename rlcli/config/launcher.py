@@ -52,9 +52,7 @@ class Launcher:
         """Whether its settings can name no code, shell command or folder, and so need no trust."""
         values = [value for key, value in self.chosen.items() if key != TARGET]
         is_plain = all(re.fullmatch(r"[\w*.-]*", str(value)) for value in values)
-        return (
-            self.chosen.get(TARGET) == _JOBLIB and is_plain and not self.chosen.get("temp_folder")
-        )
+        return is_plain and self.settings[TARGET] == _JOBLIB and not self.chosen.get("temp_folder")
 
     def jobs_at_once(self, cores: int) -> int | None:
         """How many jobs the user wants side by side on this machine, if they said."""

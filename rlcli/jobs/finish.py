@@ -21,7 +21,10 @@ def finish(
     changes: Mapping[str, Any] = {},
     callbacks: Sequence[Callable[[Any], None]] = (),
 ) -> dict[str, Any]:
-    """In a worker, start or continue the run at `path`. It is silent if it has no `label`."""
+    """In a worker, start or continue the run at `path`. It is silent if it has no `label`.
+
+    Unless there are `changes`, a run that has finished is not opened.
+    """
     from rlcli.run.resume import resume
     from rlcli.run.train import train
 

@@ -59,7 +59,7 @@ class Pool:
                 return key, content
         return None
 
-    def call(self, function: Callable[[], Any], stop_signal: Callable[[], int] = int) -> Any:
+    def call(self, function: Callable[[], Any], stop_signal: Callable[[], int] = lambda: 0) -> Any:
         """What `function` returns or raises in an idle pool. `stop_signal` is polled meanwhile."""
         self.submit(None, function)
         while not (ended := self.wait()):

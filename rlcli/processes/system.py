@@ -26,6 +26,11 @@ def spawn_options(handles: Sequence[int]) -> dict[str, Any]:
             os.set_handle_inheritable(handle, True)
         startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})
         return {"startupinfo": startup, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # each child takes three files here, and some systems allow 256
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     return {"pass_fds": handles, "process_group": 0}
 
 

@@ -181,14 +181,12 @@ def _confirm(pool: Pool, job: Job, study: Study, options: Options) -> list[Final
             name, seed = waiting.pop(0)
             varied = _varied(job, finalists[name].values, _FRESH_SEEDS + seed)
             path = study.path / "confirm" / name / str(seed)
-            pool.submit(
-                (finalists[name], varied.config["seed"], path), partial(finish, varied, path)
-            )
+            pool.submit((finalists[name], varied, path), partial(finish, varied, path))
         if ended := pool.wait():
-            (finalist, seed, path), outcome = ended
+            (finalist, varied, path), outcome = ended
             score, ending = _score(outcome, path)
             finalist.returns.extend([] if score is None else [score])
-            say(f"[{finalist.name}, seed {seed}] {ending}")
+            say(f"[{finalist.name}, seed {varied.config['seed']}] {ending}")
     if not any(finalist.returns for finalist in finalists.values()):
         raise RunError(f"No confirming run finished. {_TRY_AGAIN}")
     # One that failed on a seed loses to any that did not, and a tie goes to the starting settings.

@@ -91,6 +91,16 @@ def test_nothing_outlives_a_parent_that_is_killed(then):
     wait_until_no_process_is_left()
 
 
+def test_children_start_and_end_under_a_low_file_limit_and_with_sigchld_ignored():
+    script = f"""{IMPORTS}import resource
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_NOFILE, (16, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+children = [Child(evaluate, "1") for _ in range(8)]
+print(sum(child.recv() + child.close() for child in children))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=120) == b"8\n"
+
+
 def test_an_unguarded_script_runs_once_and_may_nest_children_in_a_daemon_process():
     Path("script.py").write_text(
         f"""{IMPORTS}import multiprocessing

@@ -188,8 +188,10 @@ def test_a_new_evaluation_env_reaches_jobs_that_have_not_begun(cli):
     assert "has finished" in cli("resume", "s").stderr
 
 
-def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs():
-    with started("train", "-m", *TINY, "env.kwargs.fault=hang", "seed=0,1") as process:
+@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs(launcher):
+    words = "env.kwargs.fault=hang", "seed=0,1", f"hydra/launcher={launcher}"
+    with started("train", "-m", *TINY, *words) as process:
         wait_for(notes)
         os.killpg(process.pid, signal.SIGINT)
         wait_for(lambda: "Stopping" in Path("stderr.txt").read_text())
@@ -197,6 +199,7 @@ def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs():
             time.sleep(3)
             process.send_signal(signal.SIGINT)
     assert process.returncode == 128 + signal.SIGINT
+    assert not list(Path().rglob("failure.txt"))
     wait_until_no_process_is_left()
 
 
