@@ -49,6 +49,5 @@ class ValueCritic(nn.Module):
             return values.squeeze(-1)
         assert isinstance(policy, Choices)
         values = self.options.arrange(values)
-        return ((policy.probs * values).sum(-1) if action is None else take(values, action)).mean(
-            -1
-        )
+        per_choice = (policy.probs * values).sum(-1) if action is None else take(values, action)
+        return per_choice.mean(-1)

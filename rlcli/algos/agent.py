@@ -110,6 +110,10 @@ class Agent(nn.Module):
         except UsageError:  # it has no distribution
             return {}
 
+    def batch_shape(self, num_envs: int) -> tuple[int, int]:
+        """A batch's samples, and the length of its sequences."""
+        raise NotImplementedError
+
     def cost(self) -> Cost:
         """Of one sample of a batch, for choosing a device and refusing what cannot fit."""
         return cost_of(self)

@@ -7,7 +7,7 @@ from torch.nn.functional import huber_loss
 from rlcli.algos.agent import Blueprint, Tensors
 from rlcli.algos.off_policy import ERRORS, OffPolicy
 from rlcli.algos.q_learning import EpsilonGreedy, QLearningSettings, QNetwork
-from rlcli.buffers.batches import Transitions
+from rlcli.buffers.replay import Transitions
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Q
 from rlcli.heads.categorical import take

@@ -7,14 +7,15 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from rlcli.algos.agent import Blueprint, Tensors
-from rlcli.algos.losses import quantile_huber
 from rlcli.algos.off_policy import ERRORS, OffPolicy
 from rlcli.algos.q_learning import EpsilonGreedy, QLearningSettings, QNetwork
-from rlcli.buffers.batches import Features, Transitions
+from rlcli.buffers.replay import Transitions
+from rlcli.buffers.sequences import Features
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Quantile
 from rlcli.heads.categorical import take
+from rlcli.heads.q import quantile_huber
 from rlcli.nets.cost import Cost, cost_of
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State
@@ -119,13 +120,8 @@ class IQN(OffPolicy):
         """The head runs once for each fraction."""
         settings, trunk, head = self.settings, cost_of(self.online.trunk), cost_of(self.online.head)
         is_scored = settings.double or settings.munchausen or settings.cvar < 1
-        passes = (
-            settings.fractions,
-            settings.target_fractions,
-            is_scored and settings.acting_fractions,
-        )
+        scored = settings.acting_fractions if is_scored else 0
+        passes = max(settings.fractions, settings.target_fractions, scored)
         pairs = 4 * settings.fractions * settings.target_fractions  # the loss's working arrays
-        return Cost(
-            trunk.multiply_adds + settings.fractions * head.multiply_adds,
-            trunk.floats + int(max(passes)) * head.floats + pairs,
-        )
+        multiply_adds = trunk.multiply_adds + settings.fractions * head.multiply_adds
+        return Cost(multiply_adds, trunk.floats + passes * head.floats + pairs)

@@ -61,9 +61,8 @@ class Actor(nn.Module):
         """A sample of the policy, or a uniform action while `warming_up` is 1."""
         sample, state = self.sample(self(inputs), state)
         # erf turns the normal latent into a uniform action, as smooth over time as the latent is.
-        return torch.where(
-            warming_up > 0, torch.erf(sample.latent * 0.5**0.5), sample.action
-        ), state
+        uniform = torch.erf(sample.latent * 0.5**0.5)
+        return torch.where(warming_up > 0, uniform, sample.action), state
 
     def sample(self, distribution: Distribution, state: State) -> tuple[Sample, State]:
         """Sample with noise that follows on from the last step's, if the head smooths it."""

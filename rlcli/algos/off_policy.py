@@ -1,20 +1,32 @@
-"""The base of algorithms that learn from a replay buffer."""
+"""Learning from a replay buffer: a set number of updates for each env step, after a warm-up."""
 
-from typing import Annotated, ClassVar
+import math
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from msgspec import Meta
 from torch import Tensor
 
-from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Update
-from rlcli.buffers.batches import Transitions
+from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors, Update
+from rlcli.buffers.feeds import feed_for
+from rlcli.buffers.prioritized import PrioritizedSampler
+from rlcli.buffers.replay import Replay, Transitions, UniformSampler
+from rlcli.buffers.sequences import Sequences
+from rlcli.console import say
+from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
 from rlcli.engine.knob import Knob
 from rlcli.errors import UsageError
-from rlcli.loop.learner import ERRORS
-from rlcli.loop.replay_learner import ReplayLearner
+from rlcli.loop.learner import ERRORS, Learner
+from rlcli.loop.normalizers import Normalizers
+from rlcli.loop.sources import Source
+from rlcli.loop.stop import StopRequest
 from rlcli.settings import Count, Fixed, Fraction, Needs, NonNegativeInt, Positive, PositiveFraction
 
 __all__ = ["ERRORS", "OffPolicy", "OffPolicySettings", "Update"]
 
+_STEPS_PER_NORMALIZER_UPDATE = 64
+_MIN_REFILL_BATCHES = 10
 _PRIORITIZED = Needs("algo.prioritized=true", lambda agent: agent.settings.prioritized)
 
 
@@ -28,6 +40,104 @@ class OffPolicySettings(AgentSettings):
     prioritized: Fixed[bool]
     priority_alpha: Annotated[Fraction, _PRIORITIZED]
     priority_beta: Annotated[Fraction, _PRIORITIZED]
+
+
+class ReplayLearner(Learner):
+    agent: "OffPolicy"
+    replay: Replay
+
+    def __init__(
+        self, agent: "OffPolicy", source: Source, backend: Backend, steps: int, seed: int
+    ) -> None:
+        super().__init__(agent, source, backend, steps, seed)
+        settings, spaces, step = agent.settings, agent.blueprint.spaces, source.transition
+        period = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self.num_envs)
+        self.normalizers = Normalizers(agent, step, period)
+        burn_in = agent.burn_in if agent.is_recurrent else None
+        self.replay = Replay(spaces, step.choice["action"], settings.buffer_size, burn_in)
+
+        samples = math.ceil(settings.batch_size / agent.sequence_length)
+        self.sampler = UniformSampler(self.replay, samples, self.rng)
+        if settings.prioritized:
+            alpha, beta = settings.priority_alpha, settings.priority_beta
+            self.sampler = PrioritizedSampler(self.replay, samples, self.rng, alpha, beta)
+            self.follows_budget |= beta < 1
+        reach = spaces.frame_stack - 1 + agent.burn_in, agent.sequence_length - 1 + settings.n_step
+        self.feed = feed_for(self.replay, self.sampler.slots, backend.device, reach)
+        self.bind_updates(self._batch, self.feed.slots, self.sampler.weights)
+
+        self.budget = math.ceil(steps / self.num_envs) * self.num_envs
+        learning_steps = max(0, self.budget - settings.warmup_steps)
+        self.planned_updates = int(learning_steps * settings.updates_per_step)
+        self._owed = 0.0  # updates, a fraction of one included
+        self._refilled_at = 0
+
+    def _batch(self, slots: Tensor, weights: Tensor) -> Transitions:
+        agent = self.agent
+        arguments = self.feed.reader, slots, weights, agent.gamma.value, agent.settings.n_step
+        if agent.is_recurrent:
+            return Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
+        return Transitions(*arguments)
+
+    def add(self) -> None:
+        self.normalizers.add()
+        self.replay.add(self.source.transition)
+        settings = self.agent.settings
+        past_warmup = self.source.steps - max(settings.warmup_steps, self._refilled_at)
+        if past_warmup > 0:
+            self._owed += min(past_warmup, self.num_envs) * settings.updates_per_step
+
+    def interrupt(self) -> None:
+        self.replay.is_interrupted = True
+
+    def learn(self, stop: StopRequest) -> None:
+        steps = self.source.steps
+        self.agent.warming_up.set(steps < self.agent.settings.warmup_steps)
+        self.advance(steps)
+        while self._owed > 1 - 1e-6 and not stop.signum:
+            self._owed -= 1
+            self.sampler.draw(min(1.0, steps / self.budget))
+            self.feed.deliver()
+            for step in self.update():
+                if step.errors is not None:
+                    self.sampler.report(step.errors)
+
+    def recent_inputs(self) -> tuple[Tensors, Tensors]:
+        if self.agent.is_recurrent or not self.sampler.slots.any():
+            return super().recent_inputs()
+        self.feed.deliver()
+        return self.feed.reader.observe(gpu.send(self.feed.slots, self.backend.device)), {}
+
+    def state_dict(self) -> dict[str, Any]:
+        replay = {
+            "ring": self.replay.state_dict(),
+            "sampler": self.sampler.state_dict(),
+            "owed": self._owed,
+            "refilled_at": self._refilled_at,
+            "needs_first_frames": self.replay.is_interrupted,
+        }
+        return super().state_dict() | {"replay": replay}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Its "replay" is None where the buffer was left out."""
+        super().load_state_dict(state)
+        if (saved := state["replay"]) is None:
+            self._refill()
+            return
+        self.replay.load_state_dict(saved["ring"])
+        self.sampler.load_state_dict(saved["sampler"])
+        self._owed, self._refilled_at = saved["owed"], saved["refilled_at"]
+        self.replay.is_interrupted = saved["needs_first_frames"]
+
+    def _refill(self) -> None:
+        settings = self.agent.settings
+        steps = max(settings.warmup_steps, _MIN_REFILL_BATCHES * settings.batch_size)
+        steps = min(steps, settings.buffer_size, self.source.steps)
+        self._refilled_at = self.source.steps + steps
+        say(
+            f"The replay buffer was left out, so it refills for {steps:,} steps "
+            "before learning goes on."
+        )
 
 
 class OffPolicy(Agent):
@@ -54,3 +164,9 @@ class OffPolicy(Agent):
     def td_target(self, batch: Transitions, next_value: Tensor) -> Tensor:
         """The n-step target. `next_value` has the batch as its last axis."""
         return self.scale_reward(batch.reward) + batch.discount * next_value
+
+    def batch_shape(self, num_envs: int) -> tuple[int, int]:
+        spaces, settings = self.blueprint.spaces, self.settings
+        # A buffer takes no memory until it is written, so making one is only a check.
+        Replay(spaces, np.zeros((num_envs, spaces.action_size), np.float32), settings.buffer_size)
+        return settings.batch_size, self.sequence_length

@@ -6,12 +6,12 @@ losses; A2C and users' variants give it others.
 
 from typing import Annotated, ClassVar
 
+import torch
 from msgspec import Meta
 from torch import Tensor
 
 from rlcli.algos.actor_critic import ActorCriticSettings, ValueCritic
 from rlcli.algos.agent import AgentSettings, Blueprint, Tensors
-from rlcli.algos.losses import clipped_surrogate, clipped_value_error, standardized
 from rlcli.algos.networks import Actor
 from rlcli.algos.on_policy import OnPolicy
 from rlcli.buffers.rollout import Minibatch
@@ -123,9 +123,8 @@ class PPO(ActorCritic):
         super().__init__(settings, blueprint)
         self.epochs, self.batch_size = settings.epochs, settings.batch_size
         self.clip_range = Knob(settings.clip_range, settings.clip_schedule)
-        self.value_clip_range = (
-            Knob(settings.value_clip_range) if settings.value_clip_range else None
-        )
+        value_clip = settings.value_clip_range
+        self.value_clip_range = Knob(value_clip) if value_clip else None
 
     def policy_loss(
         self, log_prob: Tensor, advantage: Tensor, batch: Minibatch
@@ -147,3 +146,25 @@ class PPO(ActorCritic):
     def should_stop_early(self, metrics: dict[str, float]) -> bool:
         target = self.settings.target_kl
         return target is not None and metrics["train/approx_kl"] > 1.5 * target
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+    """PPO's policy loss (Schulman et al. 2017, eq. 7)."""
+    gain = ratio * advantage
+    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
+    return -torch.where(clipped < gain, clipped, gain)  # `minimum`, with a shorter backward pass
+
+
+def clipped_value_error(
+    value: Tensor, old_value: Tensor, target: Tensor, clip_range: Tensor
+) -> Tensor:
+    """The squared error, with no gain from moving further than `clip_range` from the old value."""
+    clipped = old_value + (value - old_value).clamp(-clip_range, clip_range)
+    return torch.maximum((value - target).square(), (clipped - target).square())
+
+
+def standardized(values: Tensor, weight: Tensor) -> Tensor:
+    """`values` with mean 0 and std 1 under weights that sum to 1. A lone value is kept."""
+    centred = values - (weight * values).sum()
+    std = (weight * centred.square()).sum().sqrt()
+    return torch.where(weight < 1, centred / (std + 1e-8), values)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from rlcli.algos.agent import Agent
 from rlcli.algos.off_policy import OffPolicySettings
-from rlcli.buffers.batches import Features, Transitions
+from rlcli.buffers.replay import Transitions
+from rlcli.buffers.sequences import Features, Sequences
 from rlcli.engine.knob import Knob
 from rlcli.heads.q import ActionValueHead
 from rlcli.nets.observations import ObservationCoder
@@ -39,6 +40,11 @@ class QNetwork(nn.Module, Generic[H]):
 
     def features(self, batch: Transitions, observe: ObservationCoder) -> Features:
         """Of a batch's observations and next observations. An RNN starts from zeros."""
+        if not isinstance(batch, Sequences):
+            return Features(
+                now=lambda: self.trunk(observe(batch.obs), {})[0],
+                next=lambda: self.trunk(observe(batch.next_obs), {})[0],
+            )
         zeros = torch.zeros(len(batch.starts), self.trunk.state_size, device=batch.starts.device)
         return batch.features(lambda obs, *rest: self.trunk(observe(obs), *rest), {"q": zeros})
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlcli.algos.agent import AgentSettings, Blueprint, Tensors, Update
 from rlcli.algos.networks import Actor, Critics, CriticSettings, EnsembleSize
 from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings
-from rlcli.buffers.batches import Transitions
+from rlcli.buffers.replay import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Distribution, Squashed

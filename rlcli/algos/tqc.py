@@ -11,12 +11,12 @@ from msgspec import Meta
 from torch import Tensor
 
 from rlcli.algos.agent import Tensors
-from rlcli.algos.losses import quantile_huber
 from rlcli.algos.networks import Critics
 from rlcli.algos.off_policy import ERRORS
 from rlcli.algos.sac import SAC, SACSettings
-from rlcli.buffers.batches import Transitions
+from rlcli.buffers.replay import Transitions
 from rlcli.errors import UsageError
+from rlcli.heads.q import quantile_huber
 from rlcli.nets.cost import Cost
 from rlcli.nets.encoder import Inputs
 from rlcli.settings import Fixed, NonNegativeInt

@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from rlcli.buffers.batches import Reader
 from rlcli.buffers.columns import Columns
-from rlcli.buffers.replay import Replay
+from rlcli.buffers.replay import Reader, Replay
 from rlcli.console import say
 from rlcli.engine.cuda import gpu
 

@@ -4,9 +4,12 @@ Slots link to their neighbours in time. Next observations, frame stacks, n-step 
 sequences all come from following those links, so each frame is stored once.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlcli.buffers.columns import Columns
 from rlcli.buffers.transition import Transition
@@ -17,6 +20,7 @@ from rlcli.spaces import Arrays, Spaces
 # limit struck.
 OPEN, CONTINUED, TERMINATED = 0, 1, 2
 
+Tensors = dict[str, Tensor]
 Rows = np.ndarray | slice
 
 
@@ -138,3 +142,107 @@ class Replay:
         arrays["status"][slots] = OPEN
         if "behind" in arrays:
             arrays["behind"][slots] = behind
+
+
+class UniformSampler:
+    """`draw` fills `slots` and `weights` in place."""
+
+    def __init__(self, replay: Replay, batch_size: int, rng: np.random.Generator) -> None:
+        self.replay, self.rng = replay, rng
+        self.slots = np.zeros(batch_size, np.int64)
+        self.weights = np.ones(batch_size, np.float32)
+
+    def draw(self, progress: float) -> None:
+        status = self.replay.arrays["status"]
+        self.slots[:] = self._any_slots(len(self.slots))
+        while np.count_nonzero(found := status[self.slots]) < len(found):  # OPEN is zero
+            misses = np.flatnonzero(found == OPEN)
+            self.slots[misses] = self._any_slots(len(misses))
+
+    def _any_slots(self, count: int) -> np.ndarray:
+        oldest = self.replay.oldest
+        offsets = (self.rng.random(count) * (self.replay.present - oldest)).astype(np.int64)
+        return (offsets + oldest) % self.replay.capacity if oldest else offsets
+
+    def report(self, errors: np.ndarray) -> None:
+        """Take note of the errors on the batch that was drawn last."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"slots": self.slots}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.slots[:] = np.resize(state["slots"], len(self.slots))  # the batch size may be new
+
+
+class Reader:
+    """Reads slots as tensors, and follows the links between them."""
+
+    def __init__(self, replay: Replay, columns: Tensors) -> None:
+        """`columns` are those of `replay`, wherever they are, or an excerpt of them."""
+        self._replay, self._columns, self._capacity = replay, columns, len(columns["status"])
+
+    def read(self, name: str, slots: Tensor) -> Tensor:
+        return self._columns[name].index_select(0, slots)
+
+    def ahead(self, slots: Tensor) -> Tensor:
+        """The slots one step on; an episode's last one stays."""
+        distance = torch.where(self.read("status", slots) != OPEN, self.read("ahead", slots), 0)
+        return (slots + distance) % self._capacity
+
+    def onward(self, slots: Tensor, steps: int) -> list[Tensor]:
+        """`slots`, those 1 after, ..., and those `steps` after."""
+        path = [slots]
+        for _ in range(steps):
+            path.append(self.ahead(path[-1]))
+        return path
+
+    def before(self, slots: Tensor, steps: int) -> list[Tensor]:
+        """The slots `steps` before, ..., and 1 before; an episode's first one repeats."""
+        path = [slots]
+        for _ in range(steps):
+            path.insert(0, (path[0] - self.read("behind", path[0])) % self._capacity)
+        return path[:-1]
+
+    def observe(self, slots: Tensor) -> Tensors:
+        stack = self._replay.frame_stack
+        if stack > 1:
+            slots = torch.stack([*self.before(slots, stack - 1), slots], 1).flatten()
+        names = self._replay.frame_names
+        return {name: torch.unflatten(self.read(name, slots), 0, (-1, stack)) for name in names}
+
+
+class Transitions:
+    """A row for each of `slots`, with what followed it within `n_step` steps.
+
+    `reward` is the discounted sum over those steps, which stop early at an episode's end or at
+    the present. `discount` applies to the value of `next_obs`, and is zero after a termination.
+    `weight` is the importance weight of prioritised replay.
+    """
+
+    def __init__(
+        self, reader: Reader, slots: Tensor, weight: Tensor, gamma: Tensor, n_step: int
+    ) -> None:
+        self._reader, self.weight = reader, weight
+        self.slots = slots
+        self.action = reader.read("action", slots)
+        steps, reward = torch.zeros_like(slots), torch.zeros(slots.shape, device=slots.device)
+        discount = torch.ones_like(reward)
+        for _ in range(n_step):
+            status = reader.read("status", slots)
+            acted = status != OPEN
+            reward = reward + torch.where(acted, discount * reader.read("reward", slots), 0)
+            discount = torch.where(acted, discount * gamma, discount) * (status != TERMINATED)
+            slots, steps = reader.ahead(slots), steps + acted
+        self.reward, self.discount, self._next_slots, self._steps = reward, discount, slots, steps
+
+    @cached_property
+    def obs(self) -> Tensors:
+        return self._reader.observe(self.slots)
+
+    @cached_property
+    def next_obs(self) -> Tensors:
+        return self._reader.observe(self._next_slots)
+
+    def per_sample(self, errors: Tensor) -> Tensor:
+        """One error for each slot that was sampled."""
+        return errors

@@ -74,9 +74,8 @@ class Rollout:
             for name, array in self.columns.arrays.items()
         }
         self.by_time["real"][:] = True
-        self.sequence_starts = (
-            np.arange(padded * envs).reshape(padded, envs)[::sequence_length].ravel()
-        )
+        rows = np.arange(padded * envs).reshape(padded, envs)
+        self.sequence_starts = rows[::sequence_length].ravel()
         self.filled = 0
 
     def add(self, step: Transition) -> None:
@@ -103,10 +102,9 @@ class Rollout:
         value, ended = self.by_time["value"], self.by_time["ended"]
         following = np.concatenate([value[1:], last_value[None]])
         next_value = np.where(ended, self.by_time["final_value"], following)
-        self.by_time["advantage"][:] = generalized_advantages(
-            reward, value, next_value, ended, gamma, gae_lambda
-        )
-        np.add(self.by_time["advantage"], value, out=self.by_time["target"])
+        advantage = generalized_advantages(reward, value, next_value, ended, gamma, gae_lambda)
+        self.by_time["advantage"][:] = advantage
+        self.by_time["target"][:] = advantage + value
         self.columns.upload()
         self.filled = 0
 
@@ -115,12 +113,6 @@ class Rollout:
         variance = self.by_time["target"].var(dtype=float)
         unexplained = self.by_time["advantage"].var(dtype=float)
         return float(1 - unexplained / variance) if variance > 0 else 0.0
-
-    def first_inputs(self, rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The observations and states of the first `rows`."""
-        tensors = self.columns.tensors
-        obs = {name: tensors[name][:rows] for name in self._obs_names}
-        return obs, {name: tensors[_STATE + name][:rows] for name in self._state_names}
 
     def minibatch(self, starts: Tensor) -> Minibatch:
         """The sequences that begin at the rows `starts`, where -1 is padding."""

@@ -25,8 +25,3 @@ class Transition:
     final_state: Arrays
     next_obs: Arrays  # what the agent acts on next
     next_state: Arrays
-
-
-def newest(obs: Arrays) -> Arrays:
-    """A view of the last frame of each stack."""
-    return {name: stack[:, -1] for name, stack in obs.items()}

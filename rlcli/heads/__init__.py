@@ -1,24 +1,13 @@
 """Heads: from features to a distribution over actions, or to values."""
 
-from rlcli.heads.base import Distribution, Head, PolicyHead, Sample
-from rlcli.heads.categorical import Categorical
-from rlcli.heads.deterministic import Deterministic
-from rlcli.heads.gaussian import Gaussian
-from rlcli.heads.mixed import Mixed
-from rlcli.heads.q import Q
-from rlcli.heads.quantile import Quantile
-from rlcli.heads.squashed import Squashed
-
-__all__ = [
-    "Categorical",
-    "Deterministic",
-    "Distribution",
-    "Gaussian",
-    "Head",
-    "Mixed",
-    "PolicyHead",
-    "Q",
-    "Quantile",
-    "Sample",
-    "Squashed",
-]
+from rlcli.heads.base import Distribution as Distribution
+from rlcli.heads.base import Head as Head
+from rlcli.heads.base import PolicyHead as PolicyHead
+from rlcli.heads.base import Sample as Sample
+from rlcli.heads.categorical import Categorical as Categorical
+from rlcli.heads.deterministic import Deterministic as Deterministic
+from rlcli.heads.gaussian import Gaussian as Gaussian
+from rlcli.heads.gaussian import Squashed as Squashed
+from rlcli.heads.mixed import Mixed as Mixed
+from rlcli.heads.q import Q as Q
+from rlcli.heads.q import Quantile as Quantile

@@ -1,4 +1,4 @@
-"""The diagonal Gaussian head."""
+"""Diagonal Gaussian heads: plain, and squashed as in SAC (Haarnoja et al. 2018, appendix C)."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from rlcli.heads.base import Distribution, PolicyHead, Sample
-from rlcli.settings import Initializes, Real
+from rlcli.settings import FractionBelowOne, Initializes, Real
 
 InitialLogStd = Annotated[Real, Initializes("head.log_std")]
-LOG_STD_RANGE = (-20.0, 2.0)
+_LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
@@ -65,19 +66,62 @@ class Gaussian(PolicyHead):
     ) -> None:
         super().__init__(in_features, action_size * (1 + state_dependent_std), **options)
         self.init_log_std = init_log_std
-        self.log_std = (
-            None
-            if state_dependent_std
-            else nn.Parameter(torch.full([action_size], float(init_log_std)))
-        )
+        log_std = torch.full([action_size], float(init_log_std))
+        self.log_std = None if state_dependent_std else nn.Parameter(log_std)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Normal:
         outputs = self.project(features)
         if self.log_std is not None:
             return Normal(outputs, self.log_std.expand_as(outputs))
-        return Normal(*mean_and_log_std(outputs, self.init_log_std))
+        return Normal(*_mean_and_log_std(outputs, self.init_log_std))
 
 
-def mean_and_log_std(outputs: Tensor, init_log_std: float) -> tuple[Tensor, Tensor]:
+class SquashedNormal(Normal):
+    def squash(self, raw: Tensor) -> Tensor:
+        return raw.tanh()
+
+    def log_density(self, raw: Tensor, latent: Tensor) -> Tensor:
+        # log(1 - tanh(raw) ** 2), in a form that stays exact where tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+        return super().log_density(raw, latent) - log_slope
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        edge = 1 - torch.finfo(action.dtype).eps  # the bounds themselves lie at infinity
+        return self.raw_log_prob(action.clamp(-edge, edge).atanh())
+
+    def entropy(self) -> Tensor:
+        """An unbiased estimate from one sample; there is no closed form."""
+        return -self.sample().log_prob
+
+    def diagnostics(self) -> dict[str, Tensor]:
+        sample = self.sample()
+        actions = {"raw_action": sample.raw, "action": sample.action}
+        return self.parameters() | {"neg_log_prob": -sample.log_prob} | actions
+
+
+class Squashed(PolicyHead):
+    """One layer gives the mean and log-std of a Gaussian, whose samples pass through tanh."""
+
+    serves = "continuous"
+
+    def __init__(
+        self,
+        in_features: int,
+        action_size: int,
+        *,
+        init_log_std: Real = 0.0,
+        squash: bool = True,
+        smoothing: FractionBelowOne = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(in_features, 2 * action_size, **options)
+        self.init_log_std, self.smoothing = init_log_std, smoothing
+        self.distribution = SquashedNormal if squash else Normal
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Normal:
+        return self.distribution(*_mean_and_log_std(self.project(features), self.init_log_std))
+
+
+def _mean_and_log_std(outputs: Tensor, init_log_std: float) -> tuple[Tensor, Tensor]:
     mean, log_std = outputs.chunk(2, -1)
-    return mean, (log_std + init_log_std if init_log_std else log_std).clamp(*LOG_STD_RANGE)
+    return mean, (log_std + init_log_std if init_log_std else log_std).clamp(*_LOG_STD_RANGE)

@@ -33,9 +33,8 @@ class Joint(Distribution):
             numbers = self.continuous.sample(normal)
             choices = self.discrete.sample(uniform.view_as(self.discrete.logits))
         action = torch.cat([numbers.action, choices.action.float()], -1)
-        return Sample(
-            self, torch.cat([numbers.latent, choices.latent.flatten(1)], -1), action, action
-        )
+        latent = torch.cat([numbers.latent, choices.latent.flatten(1)], -1)
+        return Sample(self, latent, action, action)
 
     def raw_log_prob(self, raw: Tensor) -> Tensor:
         numbers, choices = self._split(raw)

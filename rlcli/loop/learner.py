@@ -18,7 +18,6 @@ from rlcli.engine.knob import Knob
 from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import Source
 from rlcli.loop.stop import StopRequest, diverged
-from rlcli.machine import require_memory
 from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
@@ -75,16 +74,10 @@ class Learner:
         self.agent, self.source, self.backend = agent, source, backend
         self.num_envs, self.updates = len(source.transition.reward), 0
         self.rng = np.random.default_rng(seeding.derive(seed, "batches"))
-        self.schedules = [
-            m for m in agent.modules() if isinstance(m, Knob) and m.schedule != "constant"
-        ]
+        knobs = (module for module in agent.modules() if isinstance(module, Knob))
+        self.schedules = [knob for knob in knobs if knob.schedule != "constant"]
         self.follows_budget = any(knob.steps is None for knob in self.schedules)
         self.update_steps: dict[int, UpdateStep] = {}  # by how many batches pass between calls
-
-    @staticmethod
-    def batch_shape(agent: Any, num_envs: int) -> tuple[int, int]:
-        """A batch's samples, and the length of its sequences. Refuses sizes that cannot fit."""
-        raise NotImplementedError
 
     def add(self) -> None:
         """Store the source's latest transition."""
@@ -155,10 +148,3 @@ class Learner:
         if len(state["metrics"]) == len(self.update_steps):  # a new policy_delay may regroup them
             for step, saved in zip(self.update_steps.values(), state["metrics"], strict=True):
                 step.sums[:], step.count = saved
-
-
-def require_batch_memory(agent: "Agent", rows: int, key: str) -> None:
-    spaces = agent.blueprint.spaces
-    inputs = spaces.frame_stack * sum(part.size for part in spaces.observation_parts)
-    size = 4 * rows * (inputs + agent.cost().floats)
-    require_memory(size, f"An update on {rows:,} samples", f"Lower {key}, or the networks' sizes.")

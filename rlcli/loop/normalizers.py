@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlcli.buffers.transition import Transition, newest
+from rlcli.buffers.transition import Transition
 from rlcli.engine.cuda import gpu
 from rlcli.spaces import Arrays
 
@@ -23,7 +23,7 @@ class Normalizers:
         self._return = np.zeros(len(step.reward))
         if agent.return_moments is not None:
             self._moments[_RETURN] = agent.return_moments
-        values = newest(step.obs) | {_RETURN: self._return}
+        values = {name: stack[:, -1] for name, stack in step.obs.items()} | {_RETURN: self._return}
         self._values = {name: values[name] for name in self._moments}
         self._pending = {k: np.zeros((period, *v.shape), v.dtype) for k, v in self._values.items()}
         self._filled = np.zeros((), np.int64)

@@ -23,6 +23,7 @@ from rlcli.errors import UsageError
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback
 from rlcli.loop.sources import EnvSource
+from rlcli.machine import require_memory
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
 from rlcli.run.build import algorithm, build_agent, head_settings, reject_idle
 from rlcli.run.evaluation import require_fit
@@ -93,7 +94,9 @@ def make_plan(
         agent = build_agent(config, spaces)
     reject_idle(config, agent, typed)
     _require_storable(agent)
-    work = _work(agent, config.env.num_envs)
+    rows, length = agent.batch_shape(config.env.num_envs)
+    _require_batch_memory(agent, rows)
+    work = _work(agent, rows, length)
     device = choose_device(config.device, work)
     all_callbacks = [*named_callbacks, *callbacks]
     return Plan(config, maker, eval_maker, agent, all_callbacks, device, work, code)
@@ -152,9 +155,16 @@ def _callback(spec: Importable) -> Callback:
     return cast(Callback, callback)
 
 
-def _work(agent: Agent, num_envs: int) -> int:
+def _require_batch_memory(agent: Agent, rows: int) -> None:
+    spaces = agent.blueprint.spaces
+    inputs = spaces.frame_stack * sum(part.size for part in spaces.observation_parts)
+    key = "algo.batch_size" if hasattr(agent.settings, "batch_size") else "algo.rollout_steps"
+    size = 4 * rows * (inputs + agent.cost().floats)
+    require_memory(size, f"An update on {rows:,} samples", f"Lower {key}, or the networks' sizes.")
+
+
+def _work(agent: Agent, rows: int, length: int) -> int:
     """Roughly the multiply-adds in a forward pass over one minibatch that can run at once."""
-    rows, length = agent.Learner.batch_shape(agent, num_envs)
     # A sequence's steps come one after another, so threads cannot share them.
     dense = agent.cost().multiply_adds // length
     return rows * (dense + _WORK_OF_AN_IMAGE * len(agent.observe.images))

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.testing import assert_close
 
-from rlcli.algos.losses import clipped_surrogate, clipped_value_error, quantile_huber, standardized
+from rlcli.algos.ppo import clipped_surrogate, clipped_value_error, standardized
 from rlcli.buffers.rollout import generalized_advantages
+from rlcli.heads.q import quantile_huber
 
 
 def test_the_surrogate_stops_gaining_outside_the_clip_range_but_never_stops_losing():

@@ -11,8 +11,8 @@ from torch import distributions, nn, tensor
 from torch.testing import assert_close
 
 import rlcli
-from rlcli.buffers.batches import Features
 from rlcli.buffers.rollout import Minibatch
+from rlcli.buffers.sequences import Features
 from rlcli.heads import Q
 
 ROWS, LR = 16, 0.1
@@ -228,8 +228,7 @@ def test_dqn_on_a_worked_example(settings, mask, target):
     constant(frozen, [2.0, 6])
     obs = {"observation": torch.zeros(1, 1, 4)}
     batch = SimpleNamespace(
-        starts=tensor([0]),
-        features=lambda *_: Features(*[lambda: torch.zeros(1, 4)] * 2),
+        obs=obs,
         per_sample=lambda errors: errors,
         next_obs=obs if mask is None else obs | {"action_mask": tensor([[mask]])},
         action=tensor([0]),

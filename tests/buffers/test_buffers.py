@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from simulated_gpu import simulated_gpu
 
 from rlcli import UsageError
-from rlcli.buffers.batches import Sequences, Transitions
 from rlcli.buffers.feeds import feed_for
-from rlcli.buffers.replay import Replay
+from rlcli.buffers.prioritized import PrioritizedSampler, SumTree
+from rlcli.buffers.replay import Replay, Transitions, UniformSampler
 from rlcli.buffers.rollout import Rollout
-from rlcli.buffers.samplers import PrioritizedSampler, SumTree, UniformSampler
+from rlcli.buffers.sequences import Sequences
 from rlcli.buffers.transition import Transition
 from rlcli.nets.moments import Moments
 from rlcli.spaces import Spaces

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from rlcli import UsageError
 from rlcli.config.composer import Composer
 from rlcli.heads import Categorical, Deterministic, Gaussian, Head, Mixed, Quantile, Squashed
-from rlcli.heads.squashed import SquashedNormal
+from rlcli.heads.gaussian import SquashedNormal
 from rlcli.nets.layers import MLP, Layers
 from rlcli.settings.recipe import Recipe
 

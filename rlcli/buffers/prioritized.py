@@ -1,48 +1,18 @@
-"""Which slots of the replay buffer to learn from next."""
+"""Prioritised replay (Schaul et al. 2016)."""
 
 from typing import Any
 
 import numpy as np
 
-from rlcli.buffers.replay import OPEN, Replay
+from rlcli.buffers.replay import OPEN, Replay, UniformSampler
 
 _BRANCHES = 32
 _MAX_ROOTS = 1024
 _MIN_ERROR = 1e-6  # so that every transition keeps a chance
 
 
-class UniformSampler:
-    """`draw` fills `slots` and `weights` in place."""
-
-    def __init__(self, replay: Replay, batch_size: int, rng: np.random.Generator) -> None:
-        self.replay, self.rng = replay, rng
-        self.slots = np.zeros(batch_size, np.int64)
-        self.weights = np.ones(batch_size, np.float32)
-
-    def draw(self, progress: float) -> None:
-        status = self.replay.arrays["status"]
-        self.slots[:] = self._any_slots(len(self.slots))
-        while np.count_nonzero(found := status[self.slots]) < len(found):  # OPEN is zero
-            misses = np.flatnonzero(found == OPEN)
-            self.slots[misses] = self._any_slots(len(misses))
-
-    def _any_slots(self, count: int) -> np.ndarray:
-        oldest = self.replay.oldest
-        offsets = (self.rng.random(count) * (self.replay.present - oldest)).astype(np.int64)
-        return (offsets + oldest) % self.replay.capacity if oldest else offsets
-
-    def report(self, errors: np.ndarray) -> None:
-        """Take note of the errors on the batch that was drawn last."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"slots": self.slots}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.slots[:] = np.resize(state["slots"], len(self.slots))  # the batch size may be new
-
-
 class PrioritizedSampler(UniformSampler):
-    """Draws in proportion to error ** alpha (Schaul et al. 2016); beta rises to 1 over the run."""
+    """Draws in proportion to error ** alpha; beta rises to 1 over the run."""
 
     def __init__(
         self, replay: Replay, batch_size: int, rng: np.random.Generator, alpha: float, beta: float
@@ -57,9 +27,8 @@ class PrioritizedSampler(UniformSampler):
         self._catch_up()
         self.slots[:] = self.tree.draw(len(self.slots), self.rng)
         priorities = self.tree.leaves[self.slots]
-        self.weights[:] = (priorities.min() / priorities) ** (
-            self.beta + (1 - self.beta) * progress
-        )
+        beta = self.beta + (1 - self.beta) * progress
+        self.weights[:] = (priorities.min() / priorities) ** beta
 
     def report(self, errors: np.ndarray) -> None:
         priorities = (errors + _MIN_ERROR) ** self.alpha
@@ -77,12 +46,8 @@ class PrioritizedSampler(UniformSampler):
         self._oldest, self._present = replay.oldest, replay.present
 
     def state_dict(self) -> dict[str, Any]:
-        leaves = self.tree.leaves[: self.replay.written]
-        return super().state_dict() | {
-            "leaves": leaves,
-            "top": self.top_priority,
-            "known": (self._oldest, self._present),
-        }
+        leaves, known = self.tree.leaves[: self.replay.written], (self._oldest, self._present)
+        return super().state_dict() | {"leaves": leaves, "top": self.top_priority, "known": known}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -117,7 +82,6 @@ class SumTree:
         indices: np.ndarray = totals.searchsorted(first * totals[-1], side="right")
         for level, fractions in zip(reversed(self._levels), rest, strict=True):
             totals = level[indices].cumsum(1)
-            indices = indices * _BRANCHES + (totals > (fractions * totals[:, -1])[:, None]).argmax(
-                1
-            )
+            branches = (totals > (fractions * totals[:, -1])[:, None]).argmax(1)
+            indices = indices * _BRANCHES + branches
         return indices
