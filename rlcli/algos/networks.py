@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from rlcli.algos.agent import Agent, AgentSettings
 from rlcli.heads import Distribution, Head, PolicyHead, Sample
-from rlcli.nets.encoder import Inputs
 from rlcli.nets.layers import Gain, Layers
-from rlcli.nets.trunk import State
+from rlcli.nets.trunk import Inputs, State
 from rlcli.settings import Fixed, Needs, Positive, Widths
 
 EnsembleSize = Annotated[Fixed[int], Meta(ge=1, le=100)]

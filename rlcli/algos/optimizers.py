@@ -56,8 +56,7 @@ def _has_epsilon(settings: OptimizerSettings) -> bool:
 
 
 def _kind(settings: OptimizerSettings) -> type[torch.optim.Optimizer]:
-    known = {name: member for name, member in vars(torch.optim).items() if name[0].isupper()}
-    kind = locate(settings.optimizer, "algo.optimizer", known)
+    kind = locate(settings.optimizer, "algo.optimizer", within=torch.optim)
     if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
         raise UsageError(f"algo.optimizer={settings.optimizer} is not a torch optimiser.")
     if issubclass(kind, torch.optim.LBFGS | torch.optim.SparseAdam):

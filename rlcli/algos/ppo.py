@@ -4,22 +4,63 @@
 losses; A2C and users' variants give it others.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from msgspec import Meta
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlcli.algos.actor_critic import ActorCriticSettings, ValueCritic
-from rlcli.algos.agent import AgentSettings, Blueprint, Tensors
-from rlcli.algos.networks import Actor
-from rlcli.algos.on_policy import OnPolicy
+from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors
+from rlcli.algos.networks import Actor, CriticSettings
+from rlcli.algos.on_policy import OnPolicy, OnPolicySettings
 from rlcli.buffers.rollout import Minibatch
 from rlcli.engine.knob import Knob, Schedule
-from rlcli.heads import Categorical, Distribution, Gaussian, Mixed, Squashed
+from rlcli.errors import UsageError
+from rlcli.heads import Categorical, Distribution, Gaussian, Head, Mixed, Squashed
+from rlcli.heads.categorical import Choices, take
 from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State
-from rlcli.settings import Count, Positive
+from rlcli.settings import Auto, Count, Fixed, NonNegative, Positive
+
+
+class ActorCriticSettings(OnPolicySettings, CriticSettings):
+    normalize_advantage: bool
+    entropy_weight: NonNegative
+    shared_trunk: Fixed[bool | Auto]
+    critic_outputs: Fixed[Literal["one", "per_action"]]
+
+
+class ValueCritic(nn.Module):
+    """Learns one value, or one for each option. If `shared`, it sits on the actor's trunk."""
+
+    def __init__(
+        self, agent: Agent, settings: ActorCriticSettings, actor: Actor, shared: bool
+    ) -> None:
+        super().__init__()
+        self.options = None
+        if settings.critic_outputs == "per_action":
+            if not isinstance(actor.head, Categorical):
+                raise UsageError("algo.critic_outputs=per_action needs discrete actions.")
+            self.options = actor.head.options
+        layers, hidden = settings.critic_layers(agent.layers), settings.widths("critic")
+        self.trunk = None if shared else agent.make_trunk("critic", hidden, layers)
+        self.head = Head(
+            (self.trunk or actor.trunk).out_features,
+            out_features=sum(agent.blueprint.spaces.choices) if self.options else 1,
+            layers=layers,
+            gain=settings.critic_gain,
+            loss_weight=settings.critic_loss_weight,
+        )
+
+    def forward(self, features: Tensor, policy: Distribution, action: Tensor | None) -> Tensor:
+        """The value under `policy`, or that of `action` where each option has one."""
+        values = self.head.project(features)
+        if self.options is None:
+            return values.squeeze(-1)
+        assert isinstance(policy, Choices)
+        values = self.options.arrange(values)
+        per_choice = (policy.probs * values).sum(-1) if action is None else take(values, action)
+        return per_choice.mean(-1)
 
 
 class ActorCritic(OnPolicy):

@@ -13,9 +13,8 @@ from rlcli.buffers.replay import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Distribution, Squashed
-from rlcli.nets.encoder import Inputs
 from rlcli.nets.observations import Observations
-from rlcli.nets.trunk import State
+from rlcli.nets.trunk import Inputs, State
 from rlcli.settings import Auto, Count, Fixed, Initializes, Needs, Positive, Real
 
 _LEARNED = Needs("algo.learn_temperature=true", lambda agent: agent.settings.learn_temperature)

@@ -18,7 +18,7 @@ from rlcli.buffers.replay import Transitions
 from rlcli.errors import UsageError
 from rlcli.heads.q import quantile_huber
 from rlcli.nets.cost import Cost
-from rlcli.nets.encoder import Inputs
+from rlcli.nets.trunk import Inputs
 from rlcli.settings import Fixed, NonNegativeInt
 
 

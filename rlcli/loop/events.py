@@ -79,10 +79,10 @@ class Events:
             self._log()
         if steps >= _next(progress.evaluated_at, eval_every) and self._reaches_target():
             progress.ended_by = "target_return"
-        is_rested = time.monotonic() >= self._saved_time + self._least_save_seconds
+        may_save = time.monotonic() >= self._saved_time + self._least_save_seconds
         if steps >= budget:
             progress.ended_by = "steps"
-        elif is_rested and steps >= _next(self._saved_at, self._save_every):
+        elif may_save and steps >= _next(self._saved_at, self._save_every):
             self.save()
         intervals = self._log_every, eval_every, self._save_every
         return int(min(budget, *(_next(steps, every) for every in intervals)))
@@ -97,7 +97,7 @@ class Events:
             self.save()
 
     def _reaches_target(self) -> bool:
-        """Evaluate. If the env allows no second copy, the latest training episodes stand in."""
+        """Evaluate. If the env allows no second copy, the latest training episodes count."""
         evaluation = self._evaluate(self._evaluator.during_training)
         returns = evaluation.returns if evaluation else self._recent_returns()
         self.progress.evaluated_at, target = self._source.steps, self.config.target_return
@@ -184,10 +184,8 @@ class Events:
         return [*self.progress.recent_returns, *unlogged][-_RECENT_EPISODES:]
 
     def _show(self) -> None:
-        returns, evaluated = (
-            self._recent_returns(),
-            self._evaluation.return_mean if self._evaluation else None,
-        )
+        returns = self._recent_returns()
+        evaluated = self._evaluation.return_mean if self._evaluation else None
         self._display.show(self._source.steps, fmean(returns) if returns else None, evaluated)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlcli import seeding
 from rlcli.buffers.columns import fill
-from rlcli.buffers.replay import Replay
+from rlcli.buffers.replay import Replay, Tensors
 from rlcli.engine.backend import Backend
 from rlcli.engine.cuda import gpu
 from rlcli.engine.knob import Knob
@@ -23,7 +23,6 @@ from rlcli.spaces import Arrays
 if TYPE_CHECKING:
     from rlcli.algos import Agent
 
-Tensors = dict[str, Tensor]
 ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
 
 

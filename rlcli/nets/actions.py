@@ -20,9 +20,8 @@ _EXACT_INTEGERS = 2.0**53
 
 def bounded(space: Box) -> np.ndarray:
     """Which elements of `space` have bounds that can set a scale."""
-    return np.asarray(
-        space.high.astype(float) / 2 - space.low.astype(float) / 2 < _WIDEST_RANGE / 2
-    )
+    half_range = space.high.astype(float) / 2 - space.low.astype(float) / 2
+    return np.asarray(half_range < _WIDEST_RANGE / 2)
 
 
 class ActionCoder(nn.Module):

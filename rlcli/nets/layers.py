@@ -22,7 +22,7 @@ Gain = Annotated[
 
 def layer_class(name: str, key: str, is_dense: bool = False) -> type[nn.Module]:
     """An activation or dense class: torch.nn's by its short name, or any by its import path."""
-    found = locate(name, key, within={k: v for k, v in vars(nn).items() if k[0].isupper()})
+    found = locate(name, key, within=nn)
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise UsageError(f"{key}={name} is not a torch.nn.Module class.")
     if found.__module__.startswith("torch.") and not _gives_width(found, is_dense):
@@ -63,11 +63,9 @@ class Layers:
         return layer
 
     def linear(self, inputs: int, outputs: int, gain: float | None = None) -> nn.Module:
-        layers = [
-            self.initialize(self.dense(inputs, outputs), gain) for _ in range(self.copies or 1)
-        ]
         if self.copies is None:
-            return layers[0]
+            return self.initialize(self.dense(inputs, outputs), gain)
+        layers = [self.initialize(self.dense(inputs, outputs), gain) for _ in range(self.copies)]
         return BatchedLinear(layers) if self.dense is nn.Linear else Stacked(layers)
 
     def nonlinearity(self) -> nn.Module:

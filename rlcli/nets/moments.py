@@ -20,9 +20,9 @@ class Moments(nn.Module):
         """Merge in a batch (Chan et al. 1979)."""
         variance, mean = torch.var_mean(samples.to(self.mean), 0, correction=0)
         self.count.add_(len(samples))
-        share, gap = len(samples) / self.count, mean - self.mean
-        self.mean.add_(share * gap)
-        self.variance.add_(share * (variance - self.variance) + share * (1 - share) * gap**2)
+        weight, gap = len(samples) / self.count, mean - self.mean
+        self.mean.add_(weight * gap)
+        self.variance.add_(weight * (variance - self.variance) + weight * (1 - weight) * gap**2)
         self.shift.copy_(self.mean)
         # What has never varied keeps its units: dividing by nothing would blow its first move up.
         self.scale.copy_(torch.where(self.variance > 1e-16, self.variance.rsqrt(), 1))

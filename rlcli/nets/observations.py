@@ -5,8 +5,8 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from rlcli.nets.encoder import Inputs
 from rlcli.nets.moments import Moments
+from rlcli.nets.trunk import Inputs
 from rlcli.spaces import MASK, Part, Spaces
 
 Observations = dict[str, Tensor]  # by part name, each [batch, frame_stack, *shape]
@@ -21,9 +21,7 @@ class ObservationCoder(nn.Module):
         super().__init__()
         self.spaces = spaces
         self.names = [part.name for part in spaces.observation_parts]
-        self.parts = nn.ModuleList(
-            self._coder(part, normalize) for part in spaces.observation_parts
-        )
+        self.parts = nn.ModuleList(self._coder(p, normalize) for p in spaces.observation_parts)
         self.images = [i for i, part in enumerate(self.parts) if isinstance(part, _Image)]
 
     def _coder(self, part: Part, normalize: bool) -> nn.Module:

@@ -40,7 +40,7 @@ class Recurrent(nn.Module):
 
     def project(self, x: Tensor) -> Tensor:
         """The inputs' part of the gates, for all steps at once."""
-        raise NotImplementedError
+        return linear(x, self.from_input.weight, self.from_input.bias)
 
     def cell(self, projected: Tensor, parts: Parts, weight: Tensor) -> Parts:
         """One step."""
@@ -49,9 +49,6 @@ class Recurrent(nn.Module):
 
 class GRU(Recurrent):
     gates, states = 3, 1
-
-    def project(self, x: Tensor) -> Tensor:
-        return linear(x, self.from_input.weight, self.from_input.bias)
 
     def cell(self, projected: Tensor, parts: Parts, weight: Tensor) -> Parts:
         (output,) = parts

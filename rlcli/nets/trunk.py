@@ -1,15 +1,75 @@
-"""An encoder and the dense layers that follow it: everything below a head."""
+"""Everything below a head: an encoder, and the dense layers that follow it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rlcli.errors import UsageError
-from rlcli.nets.encoder import Inputs
+from rlcli.nets.cnn import ImpalaCNN, NatureCNN
 from rlcli.nets.layers import MLP, Layers
+from rlcli.nets.recurrent import GRU, LSTM, RECURRENT
+from rlcli.settings import Count, Needs
 
+Shape = tuple[int, ...]
+Inputs = Tensor | dict[str, Tensor]  # a tensor, or one for each part of a Dict or Tuple
 State = dict[str, Tensor]  # what an agent carries from step to step; all zero as an episode begins
+
+_IMAGES = Needs("image observations", lambda agent: agent.observe.images)
+
+
+class Encoder(nn.Module):
+    """The built-in one: a CNN for each image, all parts joined, then any preprocessor and RNN."""
+
+    def __init__(
+        self,
+        input_shape: Shape | dict[str, Shape],
+        images: Collection[int] = (),
+        layers: Layers = Layers(),
+        *,
+        cnn: Annotated[Literal["nature", "impala"], _IMAGES] = "nature",
+        cnn_features: Annotated[Count, _IMAGES] = 512,
+        preprocessor: Any = None,
+        memory: Literal["gru", "lstm"] | None = None,
+        memory_size: Annotated[Count, RECURRENT] = 64,
+    ) -> None:
+        """`images` holds the positions of the parts that are images."""
+        super().__init__()
+        shapes = list(input_shape.values()) if isinstance(input_shape, dict) else [input_shape]
+        convolutional = NatureCNN if cnn == "nature" else ImpalaCNN
+        self.parts = nn.ModuleList(
+            convolutional(shape, cnn_features, layers=layers) if i in images else nn.Flatten()
+            for i, shape in enumerate(shapes)
+        )
+        width = sum(cnn_features if i in images else math.prod(s) for i, s in enumerate(shapes))
+        self.preprocessor: nn.Module | None = None
+        if preprocessor is not None:
+            is_built = isinstance(preprocessor, nn.Module)
+            self.preprocessor = preprocessor if is_built else preprocessor(in_features=width)
+            with torch.no_grad():
+                width = self.preprocessor.eval()(torch.zeros(2, width)).shape[1]
+        self.state_size = 0
+        if memory is not None:
+            self.embedding = MLP(width, [memory_size], layers)
+            self.memory = (GRU if memory == "gru" else LSTM)(memory_size, memory_size, layers)
+            self.state_size = self.memory.state_size
+
+    def forward(
+        self, inputs: Inputs, state: Tensor | None = None, first: Tensor | None = None
+    ) -> Any:
+        """Return the features; with an RNN, the features and the next recurrent state."""
+        tensors = inputs.values() if isinstance(inputs, dict) else [inputs]
+        encoded = [part(tensor) for part, tensor in zip(self.parts, tensors, strict=True)]
+        features = torch.cat(encoded, -1) if len(encoded) > 1 else encoded[0]
+        if self.preprocessor is not None:
+            features = self.preprocessor(features)
+        if not self.state_size:
+            return features
+        embedded = self.embedding(features)
+        outputs, state = self.memory(embedded, state, first)
+        return embedded + outputs, state  # a skip connection: the present need not pass the gates
 
 
 class Trunk(nn.Module):

@@ -1,10 +1,10 @@
 """From settings and an env's spaces to an agent."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
 
 from gymnasium.spaces import Box
 from torch import Tensor, nn
@@ -14,13 +14,13 @@ from rlcli.errors import UsageError
 from rlcli.heads import Head, PolicyHead, Squashed
 from rlcli.machine import require_memory
 from rlcli.nets.actions import bounded
-from rlcli.settings import TARGET, Needs
-from rlcli.settings.checking import parse
-from rlcli.settings.declarations import M, declared
-from rlcli.settings.recipe import Recipe, locate
+from rlcli.settings import TARGET, Needs, OnResume
+from rlcli.settings.checking import parse, section_of
+from rlcli.settings.recipe import Recipe, locate, parameters
 from rlcli.settings.schema import Config
 from rlcli.spaces import Spaces
 
+M = TypeVar("M")
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient twice, two optimiser moments and a target
 
 
@@ -54,9 +54,9 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
 def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
     """The head's settings with `auto` settled, once it is known to serve algorithm and env."""
     kind, _ = algorithm(config)
-    name, needed = config.algo["name"], _action_kind(spaces)
-    fitting = _heads_for(kind, needed)
-    if not fitting:
+    name = config.algo["name"]
+    needed = "discrete" if not spaces.action_size else "mixed" if spaces.choices else "continuous"
+    if not (fitting := _heads_for(kind, needed)):
         able = [other for other, built_in in BUILT_IN.items() if _heads_for(built_in, needed)]
         raise UsageError(
             f"algo={name} cannot serve the {needed} actions of {config.env.id}, {spaces.action}. "
@@ -64,9 +64,8 @@ def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
         )
     settings = dict(config.head)
     if settings.get(TARGET) == "auto":
-        package = (
-            "rlcli.heads" if fitting[0].__module__.startswith("rlcli.") else fitting[0].__module__
-        )
+        module = fitting[0].__module__
+        package = "rlcli.heads" if module.startswith("rlcli.") else module
         settings[TARGET] = f"{package}.{fitting[0].__name__}"
     recipe = Recipe(settings, "head")
     if not (isinstance(recipe.factory, type) and _takes_head(kind, recipe.factory, needed)):
@@ -78,10 +77,6 @@ def head_settings(config: Config, spaces: Spaces) -> dict[str, Any]:
     if kind.needs_bounds or (issubclass(recipe.factory, Squashed) and settings.get("squash", True)):
         _require_bounds(spaces, f"algo={name}" if kind.needs_bounds else "This head")
     return settings | recipe.defaults() if recipe.is_ours else settings
-
-
-def _action_kind(spaces: Spaces) -> str:
-    return "discrete" if not spaces.action_size else "mixed" if spaces.choices else "continuous"
 
 
 def _heads_for(kind: type[Agent], actions: str) -> list[type[Head]]:
@@ -145,13 +140,26 @@ def _within_memory() -> Iterator[None]:
 
 def declarations(marker: type[M], config: Config) -> dict[str, M]:
     """The markers of one kind on all of a config's settings, by dotted key."""
-    found = declared(marker, Config) | declared(marker, algorithm(config)[0].Settings, "algo.")
+    found = [*_markers(Config, ""), *_markers(algorithm(config)[0].Settings, "algo.")]
     for group, spec in ("head", config.head), ("encoder", config.encoder):
-        found |= declared(marker, Recipe(spec, group).factory, f"{group}.")
-    return found
+        found += _markers(Recipe(spec, group).factory, f"{group}.")
+    return {key: each for key, each in found if isinstance(each, marker)}
 
 
-def reject_idle(config: Config, agent: Agent, typed: Iterable[str]) -> None:
+def _markers(owner: Callable[..., Any], prefix: str) -> Iterator[tuple[str, object]]:
+    """What the annotations of a `Section`, or of a constructor, declare besides their types."""
+    if group := section_of(owner):
+        annotations = get_type_hints(group, include_extras=True)
+        yield from ((prefix + name, OnResume(may_change=False)) for name in group.fixed)
+    else:
+        annotations = {name: parameter.annotation for name, parameter in parameters(owner).items()}
+    for name, annotation in annotations.items():
+        yield from ((prefix + name, each) for each in getattr(annotation, "__metadata__", ()))
+        if section := section_of(annotation):
+            yield from _markers(section, f"{prefix}{name}.")
+
+
+def reject_ineffective(config: Config, agent: Agent, typed: Iterable[str]) -> None:
     """A setting that the user typed must have an effect."""
     needs = declarations(Needs, config)
     for key in typed:

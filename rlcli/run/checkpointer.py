@@ -35,7 +35,7 @@ class Checkpointer:
         self._segments: list[Segment] = []  # of the replay buffer, on disk
         self._unstorable: set[str] = set()
         # A user's module may hold infinities on purpose, as attention masks do.
-        self._meant = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
+        self._intended = {name for name, _ in self._agent.named_buffers()} & set(self._not_finite())
 
     @cached_property
     def _best_return(self) -> float:
@@ -53,7 +53,7 @@ class Checkpointer:
         """Weights can be finite and yet so large that what they compute is not."""
         agent, step = self._agent, self._source.transition
         for name in self._not_finite():
-            if name not in self._meant:
+            if name not in self._intended:
                 raise diverged(self._source.steps, name)
         inputs = self._learner.tensors(step.next_obs), self._learner.tensors(step.next_state)
         with rng.fork_rng(agent.device), torch.no_grad(), agent.inferring():
@@ -75,12 +75,12 @@ class Checkpointer:
         self.require_finite()
         settings, replay = self._setup.plan.config.checkpoint, self._learner.replay
         callbacks = _by_name(self._setup.plan.callbacks).items()
+        dropped = {} if settings.replay else {"replay": None}
         with rng.fork_rng(self._agent.device):
             training = {
                 "generators": rng.get_state(self._agent.device),
                 "agent": split_state(self._agent)[1],
-                "learner": self._learner.state_dict()
-                | ({} if settings.replay else {"replay": None}),
+                "learner": self._learner.state_dict() | dropped,
                 "collector": self._source.state_dict(),
                 "envs": self._state_of(self._source.envs, "The env", "start fresh episodes"),
                 "callbacks": {k: self._state_of(c, k, "build it anew") for k, c in callbacks},

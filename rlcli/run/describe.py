@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos import Agent
-from rlcli.engine.knob import Knob
 from rlcli.engine.weights import networks
 from rlcli.errors import UsageError
 from rlcli.formatting import lined_up
+from rlcli.history import History
 from rlcli.nets.cost import weight_count
 from rlcli.nets.recurrent import Recurrent
 
@@ -19,26 +19,19 @@ def describe(agent: Agent) -> str:
     spaces, shapes = agent.blueprint.spaces, _output_shapes(agent)
     lines = [type(agent).__name__]
     for part in spaces.observation_parts:
-        layout = spaces.layout(part)
-        lines.append(
-            f"{part.name}: {part.space}" + ("" if layout == "flat" else f", an image, {layout}")
-        )
+        note = "" if (layout := spaces.layout(part)) == "flat" else f", an image, {layout}"
+        lines.append(f"{part.name}: {part.space}{note}")
     lines += [f"{part.name}: {part.space}" for part in spaces.action_parts]
     for name, network in networks(agent).items():
         rows = [("layer", "kind", "output", "weights", "parameters")]
         for path, layer in network.named_modules():
             own = list(layer.parameters(recurse=False))
-            is_leaf = (
-                not any(layer.children())
-                and layer in shapes
-                and not isinstance(layer, Knob | nn.Sequential)
-            )
-            if own or is_leaf:
+            is_container = any(layer.children()) or isinstance(layer, nn.Sequential)
+            if own or (layer in shapes and not is_container):
                 weights = " ".join(str(list(parameter.shape)) for parameter in own)
                 count = f"{sum(p.numel() for p in own):,}" if own else ""
-                rows.append(
-                    (path or name, type(layer).__name__, shapes.get(layer, ""), weights, count)
-                )
+                output = shapes.get(layer, "")
+                rows.append((path or name, type(layer).__name__, output, weights, count))
         lines += ["", f"{name}: {weight_count(network):,} parameters"]
         lines += [f"  {line}" for line in lined_up(rows)]
     return "\n".join([*lines, "", f"total: {weight_count(agent):,} trainable parameters"])
@@ -58,12 +51,8 @@ def _output_shapes(agent: Agent) -> dict[nn.Module, str]:
         if isinstance(first, Tensor):
             shapes[layer] = str(list(first.shape))
 
-    spaces = agent.blueprint.spaces
-    obs = {
-        name: torch.from_numpy(array)
-        for name, array in spaces.frames(1, spaces.frame_stack).items()
-    }
-    state = {name: torch.zeros(1, size) for name, size in agent.state_sizes.items()}
+    blank = History(agent.blueprint.spaces, agent.state_sizes, count=1)
+    obs, state = ({k: torch.from_numpy(v) for k, v in x.items()} for x in (blank.obs, blank.state))
     with torch.no_grad(), nn.modules.module.register_module_forward_hook(note):
         agent.act(obs, state, deterministic=True)
         with suppress(UsageError):  # it has no critic

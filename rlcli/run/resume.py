@@ -14,9 +14,8 @@ from rlcli.loop.logger import Callback
 from rlcli.paths import user_path
 from rlcli.run.build import completed, declarations
 from rlcli.run.checkpointer import Checkpointer
-from rlcli.run.init_from import start_from_weights
 from rlcli.run.result import Run
-from rlcli.run.setup import Setup, make_plan, set_up
+from rlcli.run.setup import Setup, make_plan, set_up, start_from_weights
 from rlcli.run.train import reporting_failure, run_to_end, store_config
 from rlcli.settings import TARGET, OnResume, dotted
 from rlcli.settings.checking import convert, parse
@@ -57,12 +56,11 @@ def resume(
         with writing(folder.path):
             manager.recover(trusted)
         start = _find_start(manager, wants_replay)
-        stored = _opened(folder.read_config(), folder, trusted)
+        stored = saved = _opened(folder.read_config(), folder, trusted)
         settings = changed(stored, overrides)
-        saved = stored
         if start.checkpoint:
             saved = _opened(start.checkpoint.policy["config"], folder, trusted)
-            _require_free(saved, settings)  # config.yaml may have been edited
+            _require_changeable(saved, settings)  # config.yaml may have been edited
             _require_ahead(settings["steps"], saved["steps"], start.checkpoint.policy["step"])
         changes, result = dotted.changes(saved, settings), folder.read_result()
         hint = _HOW_TO_CONTINUE.get(result.get("ended_by", "")) if result else None
@@ -75,11 +73,8 @@ def resume(
                 f"it again in a new folder: rlcli train config_from={folder.path}"
             )
 
-        if (
-            not start.checkpoint
-            and settings["init_from"]
-            and not (trusted or trust.is_own(stored, folder.path))
-        ):
+        loads_weights = settings["init_from"] and not start.checkpoint
+        if loads_weights and not (trusted or trust.is_own(stored, folder.path)):
             raise UsageError(
                 f"{folder.path} was not made by you here, and would start from the weights in "
                 f"{settings['init_from']}. If you trust it, pass trust=true."
@@ -116,9 +111,8 @@ def _run_folder(path: Path, trusted: bool) -> Path:
     if not is_checkpoint(path):
         return path
     run_path = find_checkpoint(path, trust=trusted).run_path
-    if path.resolve() not in [
-        c.path.resolve() for c in CheckpointManager(run_path).newest_first()[:1]
-    ]:
+    checkpoints = CheckpointManager(run_path).newest_first()
+    if not checkpoints or checkpoints[0].path.resolve() != path.resolve():
         raise UsageError(
             f"{path} is not its run's latest checkpoint, and resuming there would discard what "
             f"came after. Resume the run's folder, or start a new run with init_from={path}"
@@ -158,18 +152,18 @@ def changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, A
         if key.removesuffix(f".{TARGET}") in trust.NETWORK_KEYS:
             raise _refusal(key)
     settings = completed(overridden(stored, with_ids(overrides)))
-    _require_free(completed(stored), settings)
+    _require_changeable(completed(stored), settings)
     return settings
 
 
-def _require_free(before: dict[str, Any], after: dict[str, Any]) -> None:
+def _require_changeable(before: dict[str, Any], after: dict[str, Any]) -> None:
     rules = declarations(OnResume, parse(Config, before))
     rules |= dict.fromkeys(("algo.name", f"algo.{TARGET}"), OnResume(may_change=False))
     for key in dotted.changes(before, after):
         groups = accumulate(key.split("."), "{}.{}".format)
         innermost = [rules[group] for group in groups if group in rules][-1:]
-        is_free = all(rule.may_change for rule in innermost)
-        if not is_free and not (key == "env.id" and before["env"]["id"].startswith(FACTORY_PREFIX)):
+        is_factory = key == "env.id" and before["env"]["id"].startswith(FACTORY_PREFIX)
+        if not (is_factory or all(rule.may_change for rule in innermost)):
             raise _refusal(key)
 
 

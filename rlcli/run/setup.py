@@ -3,9 +3,9 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any, cast
 
@@ -13,10 +13,11 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos import Agent
+from rlcli.console import say
 from rlcli.engine.backend import Backend
 from rlcli.engine.device import computing
 from rlcli.engine.rng import fork_rng, seed_torch
-from rlcli.engine.weights import split_state
+from rlcli.engine.weights import load_weights, split_state
 from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
@@ -24,18 +25,23 @@ from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback
 from rlcli.loop.sources import EnvSource
 from rlcli.machine import require_memory
+from rlcli.run import migration
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
-from rlcli.run.build import algorithm, build_agent, head_settings, reject_idle
+from rlcli.run.build import algorithm, build_agent, declarations, head_settings, reject_ineffective
 from rlcli.run.evaluation import require_fit
 from rlcli.run.video import require_frames
+from rlcli.settings import Initializes, dotted
 from rlcli.settings.checking import parse
 from rlcli.settings.recipe import Recipe, locate
 from rlcli.settings.schema import Config, Importable
 from rlcli.store import tree
 from rlcli.store.fingerprint import Fingerprint, fingerprint
+from rlcli.store.manager import find_checkpoint
 
 _CPU = torch.device("cpu")
 _WORK_OF_AN_IMAGE = 2_000_000  # multiply-adds, for the smallest CNN
+# These change what weights mean without changing their shapes.
+_UNSEEN_IN_WEIGHTS = ("algo.activation", "head._target_", "head.output_activation", "head.squash")
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ def make_plan(
     if config.trust and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     algorithm(config)
-    named_callbacks = [_callback(spec) for spec in config.callbacks]
+    callbacks = [*map(_callback, config.callbacks), *callbacks]
     seeding.seed_globals(seeding.derive(config.seed, "globals"))
     maker = eval_maker = EnvMaker(config.env, factory, resumed)
     if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
@@ -92,14 +98,56 @@ def make_plan(
     seed_torch(_CPU, seeding.derive(config.seed, "torch"))
     with computing(_CPU, threads=1):  # the same weights whatever trains them
         agent = build_agent(config, spaces)
-    reject_idle(config, agent, typed)
+    reject_ineffective(config, agent, typed)
     _require_storable(agent)
     rows, length = agent.batch_shape(config.env.num_envs)
     _require_batch_memory(agent, rows)
     work = _work(agent, rows, length)
     device = choose_device(config.device, work)
-    all_callbacks = [*named_callbacks, *callbacks]
-    return Plan(config, maker, eval_maker, agent, all_callbacks, device, work, code)
+    return Plan(config, maker, eval_maker, agent, callbacks, device, work, code)
+
+
+def start_from_weights(plan: Plan, typed: Collection[str] = ()) -> Plan:
+    """Load `init_from`. Nothing that the other run names is imported, so it needs no trust."""
+    if not (source := plan.config.init_from):
+        return plan
+    try:
+        checkpoint = find_checkpoint(source, trust=plan.config.trust)
+        theirs = dotted.flatten(checkpoint.policy["config"])
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error}") from None
+    ours = dotted.flatten(asdict(plan.config))
+    chosen = _chosen_initial_values(plan, typed, ours, theirs)
+    own, _ = split_state(plan.agent)
+    fresh = {name: weight for name, weight in own.items() if name.endswith(tuple(chosen.values()))}
+    try:
+        load_weights(plan.agent, migration.weights(checkpoint, plan.agent) | fresh)
+    except UsageError as error:
+        raise UsageError(f"init_from={source}: {error} Give this run the same networks.") from None
+    for key in _UNSEEN_IN_WEIGHTS:
+        if key in ours and key in theirs and str(ours[key]).lower() != str(theirs[key]).lower():
+            say(f"init_from was trained with {key}={theirs[key]}, and this run has {ours[key]}.")
+    path = str(checkpoint.path.absolute())  # the very checkpoint, since a run's latest moves on
+    config = replace(plan.config, init_from=path, reinitialized=list(chosen) or None)
+    return replace(plan, config=config)
+
+
+def _chosen_initial_values(
+    plan: Plan, typed: Collection[str], ours: dict[str, Any], theirs: dict[str, Any]
+) -> dict[str, str]:
+    """The settings that beat the weights, each with the end of the names of those that it sets."""
+    head = Recipe({"_target_": plan.config.head["_target_"]}, "head").defaults()
+    algo = {field.name: field.default for field in fields(plan.agent.settings)}
+    defaults, chosen = dotted.flatten({"head": head, "algo": algo}), {}
+    for key, marker in declarations(Initializes, plan.config).items():
+        differs = ours.get(key) != theirs.get(key)
+        is_from_a_file = differs and ours.get(key) != defaults.get(key)
+        is_named = key in typed or key in (plan.config.reinitialized or ())
+        if marker.suffix and (is_named or is_from_a_file):
+            chosen[key] = marker.suffix
+        elif differs and key in typed:
+            raise UsageError(f"{key} would have no effect here: init_from= gives those weights.")
+    return chosen
 
 
 @contextmanager
@@ -119,14 +167,9 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         compiled = choose_compile(config.compile, agent, plan.device, *calls)
         envs_need_cores = vectorizer in ("async", "envpool")
         threads = choose_threads(config.threads, plan.work, plan.device, compiled, envs_need_cores)
-        settled = asdict(config)
+        config = replace(config, device=str(plan.device), threads=threads, compile=compiled)
+        settled = asdict(replace(config, trust=False))  # never a stored config's to claim
         settled["env"]["vectorizer"] = vectorizer
-        settled |= {
-            "device": str(plan.device),
-            "threads": threads,
-            "compile": compiled,
-            "trust": False,  # never a stored config's to claim
-        }
         with computing(plan.device, threads):
             yield Setup(plan, settled, source, learner)
 

@@ -22,9 +22,8 @@ from rlcli.loop.logger import Callback, Logger
 from rlcli.paths import user_path
 from rlcli.run.checkpointer import Checkpointer
 from rlcli.run.evaluation import Evaluator
-from rlcli.run.init_from import start_from_weights
 from rlcli.run.result import Run
-from rlcli.run.setup import Plan, Setup, make_plan, set_up
+from rlcli.run.setup import Plan, Setup, make_plan, set_up, start_from_weights
 from rlcli.settings.schema import Config
 from rlcli.spaces import Spaces
 from rlcli.store import trust
@@ -107,7 +106,7 @@ def run_to_end(
     setup: Setup, folder: RunFolder, checkpointer: Checkpointer, progress: Progress
 ) -> dict[str, Any]:
     """Train from wherever `setup` stands, and write and return the result."""
-    plan, learner, settled = setup.plan, setup.learner, setup.settled
+    plan, config, learner, settled = setup.plan, setup.plan.config, setup.learner, setup.settled
     say(
         f"Training {settled['algo']['name']} on {plan.maker.name} for {learner.budget:,} steps "
         f"({plan.device}, {counted(settled['threads'], 'thread')}) in {folder.path}"
@@ -119,10 +118,7 @@ def run_to_end(
     (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
         learner.backend.accelerate()
-    config, writers = (
-        plan.config,
-        open_writers(home, setup.source.steps, progress.log_sizes, settled),
-    )
+    writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
     with (
         closing(Logger(learner, writers, plan.callbacks)) as logger,
         closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator,

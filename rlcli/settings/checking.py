@@ -22,8 +22,6 @@ _ELSEWHERE_CALLED = {
     "learning_starts": "warmup_steps",
     "ent_coef": "entropy_weight",
 }
-
-
 S = TypeVar("S", bound=Section)
 
 

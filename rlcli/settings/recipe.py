@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 from rlcli import user_modules
@@ -10,15 +11,15 @@ from rlcli.settings import TARGET
 from rlcli.settings.checking import convert, reject_unknown
 
 
-def locate(path: Any, key: str, within: Mapping[str, Any] | None = None) -> Any:
-    """The object at an import path, or the one that `within` holds under that short name."""
+def locate(path: Any, key: str, within: ModuleType | None = None) -> Any:
+    """The object at an import path, or the class of that short name, in any case, in `within`."""
     if not isinstance(path, str):
         raise UsageError(f"{key} must name a class by its import path, not {path!r}.")
     if within is not None and "." not in path and ":" not in path:
-        for name, member in within.items():
-            if name.casefold() == path.casefold():
-                return member
-        raise UsageError(f"{key}={path} is not known.{suggestion(path, within)}")
+        names = {name.casefold(): name for name in vars(within) if name[0].isupper()}
+        if path.casefold() not in names:
+            raise UsageError(f"{key}={path} is not known.{suggestion(path, names.values())}")
+        return getattr(within, names[path.casefold()])
     try:
         return user_modules.resolve(path)
     except UsageError:
@@ -95,11 +96,9 @@ class Recipe:
     def __call__(self, *args: Any, **offered: Any) -> Any:
         """Build it, passing those of the `offered` arguments that it asks for by name."""
         arguments = {name: value for name, value in offered.items() if name in self._parameters}
-        for name, option in self.options.items():
-            # Our own parts build a nested recipe themselves, once they know its input size.
-            arguments[name] = (
-                option() if isinstance(option, Recipe) and not self.is_ours else option
-            )
+        arguments |= self.options
+        if not self.is_ours:  # ours build a nested recipe themselves, once they know its input size
+            arguments |= {k: v() for k, v in self.options.items() if isinstance(v, Recipe)}
         try:
             inspect.signature(self.factory).bind(*args, **arguments)
         except TypeError as error:

@@ -51,7 +51,7 @@ def test_cells_match_torch_in_outputs_and_gradients_across_episode_starts(ours, 
 @pytest.mark.parametrize("algo", LEARN)
 @pytest.mark.parametrize("encoder", ["gru", "lstm"])
 @pytest.mark.parametrize("masked", [False, True])
-def test_memory_solves_recall(train, algo, encoder, masked):
+def test_an_rnn_solves_recall(train, algo, encoder, masked):
     memory = f"encoder={encoder} encoder.memory_size=16 env.kwargs.masked={masked}"
     sequences = "algo.sequence_length=4 algo.burn_in=3" if algo == "iqn" else ""
     run = train(LEARN[algo], RECALL, memory, sequences)
@@ -105,7 +105,7 @@ def test_an_algorithm_without_memory_says_which_have_it(train):
 
 
 @pytest.mark.parametrize("algo", LEARN)
-def test_memory_works_on_stacked_images(train, algo):
+def test_an_rnn_works_on_stacked_images(train, algo):
     options = "env=space_envs:Corner env.frame_stack=2 encoder=gru encoder.cnn_features=8"
     run = train(BRIEF[algo], options, "algo.sequence_length=2")
     assert run.result["updates"] > 0
