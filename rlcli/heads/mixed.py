@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlcli.heads.base import Distribution, PolicyHead, Sample
 from rlcli.heads.categorical import Choices, Options
-from rlcli.heads.gaussian import InitialLogStd, Normal
+from rlcli.heads.continuous import InitialLogStd, Normal
 
 
 @dataclass(frozen=True)

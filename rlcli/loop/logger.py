@@ -74,8 +74,8 @@ class Logger:
         values = {}
         for name, part in self._learner.agent.named_children():
             if isinstance(part, Optimizer):
-                role = name.removesuffix("optimizer").removeprefix("actor_")
-                values[f"train/{role}lr"] = part.lr.current
+                role = [word for word in name.split("_") if word not in ("actor", "optimizer")]
+                values["train/" + "_".join([*role, "lr"])] = part.lr.current
             elif part in self._learner.schedules:
                 values[f"train/{name}"] = part.current
         return values

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from rlcli import UsageError
 from rlcli.config.composer import Composer
 from rlcli.heads import Categorical, Deterministic, Gaussian, Head, Mixed, Quantile, Squashed
-from rlcli.heads.gaussian import SquashedNormal
+from rlcli.heads.continuous import SquashedNormal
 from rlcli.nets.layers import MLP, Layers
 from rlcli.settings.recipe import Recipe
 
@@ -213,7 +213,7 @@ def test_quantiles_follow_the_papers_embedding(options, dueling):
 
 def test_a_quantile_head_scores_combinations_of_choices_up_to_a_limit():
     head = Quantile(4, [2, 3])
-    allowed = head.allowed(torch.tensor([[False, True, True, False, True]]))[0]
+    allowed = head.masked(torch.ones(1, 6), torch.tensor([[False, True, True, False, True]]))[0] > 0
     assert head.combinations[allowed].tolist() == [[1, 0], [1, 2]]
     with pytest.raises(UsageError, match="at most 4,096"):
         Quantile(4, [2] * 13)

@@ -1,4 +1,4 @@
-"""Diagonal Gaussian heads: plain, and squashed as in SAC (Haarnoja et al. 2018, appendix C)."""
+"""Heads for continuous actions: a diagonal Gaussian, a squashed one, and a deterministic one."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from rlcli.engine.knob import Knob
 from rlcli.heads.base import Distribution, PolicyHead, Sample
-from rlcli.settings import FractionBelowOne, Initializes, Real
+from rlcli.settings import Changeable, FractionBelowOne, Initializes, NonNegative, Real
 
 InitialLogStd = Annotated[Real, Initializes("head.log_std")]
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -100,7 +101,7 @@ class SquashedNormal(Normal):
 
 
 class Squashed(PolicyHead):
-    """One layer gives the mean and log-std of a Gaussian, whose samples pass through tanh."""
+    """A Gaussian whose samples pass through tanh (Haarnoja et al. 2018, appendix C)."""
 
     serves = "continuous"
 
@@ -125,3 +126,41 @@ class Squashed(PolicyHead):
 def _mean_and_log_std(outputs: Tensor, init_log_std: float) -> tuple[Tensor, Tensor]:
     mean, log_std = outputs.chunk(2, -1)
     return mean, (log_std + init_log_std if init_log_std else log_std).clamp(*_LOG_STD_RANGE)
+
+
+@dataclass(frozen=True)
+class NoisyPoint(Distribution):
+    """One action. Samples add exploration noise to it, and have no log-probability."""
+
+    action: Tensor
+    noise: Tensor
+
+    def parameters(self) -> dict[str, Tensor]:
+        return {"action": self.action}
+
+    def mode(self) -> Tensor:
+        return self.action
+
+    def sample(self, latent: Tensor | None = None) -> Sample:
+        latent = torch.randn_like(self.action) if latent is None else latent
+        raw = self.action + self.noise * latent
+        return Sample(self, latent, raw, raw.clamp(-1, 1))
+
+
+class Deterministic(PolicyHead):
+    serves = "continuous"
+
+    def __init__(
+        self,
+        in_features: int,
+        action_size: int,
+        *,
+        noise: Changeable[NonNegative] = 0.1,
+        smoothing: FractionBelowOne = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(in_features, action_size, **options)
+        self.noise, self.smoothing = Knob(noise), smoothing
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> NoisyPoint:
+        return NoisyPoint(self.project(features).tanh(), self.noise.value)
