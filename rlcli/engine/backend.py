@@ -1,5 +1,6 @@
 """Makes a run's steps, and swaps in compiled functions or CUDA graphs where that is safe."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ class Backend:
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module, self.device = module, device
         self.steps: list[Step] = []
+        self._say_once = cache(say)  # steps often fail alike
         for part in module.modules():
             if isinstance(part, FlatWeights):
                 part.tie()  # a move to another device unties them
@@ -54,7 +56,7 @@ class Backend:
                 else:
                     functions = compiler.compile_traces(traced, torch.get_num_threads())
                     for step, function in zip(self.steps, functions, strict=True):
-                        step.accelerate(function)
+                        step.accelerate(function, say=self._say_once)
         except NotTraceableError as reason:
             culprit = ", ".join(foreign) or "the step"
             say(f"Running eagerly: {culprit} cannot be compiled, because {reason}.")
@@ -73,10 +75,10 @@ class Backend:
         plain = [gpu.capture(step.transfers.around(step.compute)) for step in self.steps]
         say("Fusing the training step's kernels.")
         for step, graph, (trace, tensors) in zip(self.steps, plain, traced, strict=True):
+            candidates = [Compiled(graph)]
             try:
                 fused = gpu.capture(step.transfers.around(fuse(trace.replay, tensors)))
+                candidates.insert(0, Compiled(fused, otherwise=_UNFUSED))
             except Exception as error:  # the compiler raises all kinds
-                say(f"Running {_UNFUSED}: {headline(error)}")
-                step.accelerate(Compiled(graph))
-            else:
-                step.accelerate(Compiled(fused, otherwise=_UNFUSED), Compiled(graph))
+                self._say_once(f"Running {_UNFUSED}: {headline(error)}")
+            step.accelerate(*candidates, say=self._say_once)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcli.console import say
-from rlcli.engine.comparison import Comparison
+from rlcli import console
+from rlcli.engine.agreement import Comparison
 from rlcli.engine.cuda.gpu import Job
 from rlcli.engine.cuda.transfers import Transfers
 from rlcli.engine.nested import leaves, map_leaves
@@ -80,19 +80,19 @@ class Step:
             for name, result in found.items():
                 kept[name].copy_(result.detach())
 
-    def accelerate(self, *candidates: Compiled) -> None:
+    def accelerate(self, *candidates: Compiled, say: Callable[[str], None] = console.say) -> None:
         """Take the first of `candidates` that agrees with the eager step on the next call.
 
         The comparison waits for that call because only then do the inputs hold real data.
         """
 
         def choose_then_run() -> None:
-            self._run = self._choose(candidates)
+            self._run = self._choose(candidates, say)
             self._run()
 
         self._run = choose_then_run
 
-    def _choose(self, candidates: tuple[Compiled, ...]) -> Job:
+    def _choose(self, candidates: tuple[Compiled, ...], say: Callable[[str], None]) -> Job:
         on_host = map_leaves(np.ndarray, torch.from_numpy, (self._arrays, self.outputs))
         inputs, outputs = leaves(Tensor, on_host[0]), leaves(Tensor, (on_host[1], self._results))
         comparison = Comparison(self._eager, self._module, self._device, inputs, outputs)

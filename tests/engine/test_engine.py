@@ -1,13 +1,20 @@
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import engine_parts
 import numpy as np
 import pytest
+import torch
 from run_tools import assert_close_weights, weights
+from torch import nn
 
 import rlcli
+from rlcli.engine.backend import Backend
 from rlcli.engine.cpu import cache, compiler
+from rlcli.engine.cpu.governor import Governor
+from rlcli.engine.step import Compiled
 
 SMALL_SAC = "algo=sac env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=10 steps=20"
 SMALL_A2C = "algo=a2c env=CartPole algo.hidden=[16] algo.rollout_steps=5 steps=40"
@@ -29,8 +36,10 @@ def assert_same_weights(first, second):
         "algo=ppo env=Pendulum algo.hidden=[16] encoder=gru algo.sequence_length=3 algo.epochs=2 "
         "algo.rollout_steps=20 algo.batch_size=9 env.normalize_obs=true steps=40",
         SMALL_A2C + " encoder.preprocessor={_target_:engine_parts.Regularized}",
+        "algo=dqn env=CartPole algo.hidden=[16] algo.warmup_steps=30 steps=70",
+        "algo=tqc env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=30 steps=40",
     ],
-    ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm"],
+    ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm", "dqn", "tqc"],
 )
 def test_compiled_and_eager_training_agree(train, settings):
     compiled, eager = train(settings, compile=True), train(settings)
@@ -179,3 +188,21 @@ def test_auto_decides_by_the_length_of_the_run_alone(train, monkeypatch):
         run = train(SMALL_SAC, length, "log.every=5", compile="auto", callbacks=stop)
         assert run.config["compile"] is expected
         assert bool(asked) is expected
+
+
+def test_closing_a_backend_frees_what_its_steps_hold_without_the_garbage_collector():
+    def start():
+        backend, buffer = Backend(nn.Linear(1, 1), torch.device("cpu")), torch.zeros(3)
+        step = backend.step(lambda: ({"x": buffer + 1},))
+        step.accelerate(Compiled(Governor(step.compute, lambda threaded: None)))
+        step()
+        return backend, weakref.ref(buffer)
+
+    gc.disable()
+    try:
+        backend, buffer = start()
+        assert buffer() is not None
+        backend.close()
+        assert buffer() is None
+    finally:
+        gc.enable()

@@ -10,8 +10,11 @@ from torch.testing import assert_close
 
 import rlcli
 from rlcli import UsageError
+from rlcli.engine.backend import Backend
+from rlcli.engine.device import using_threads
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Optimizer, Target, TorchRule
+from rlcli.run.setup import set_up
 
 
 def network():
@@ -61,12 +64,12 @@ def test_one_backward_pass_serves_optimisers_that_each_keep_their_own_rate_and_c
             for net, (lr, norm) in zip(nets, settings, strict=True)
         ]
 
-    (together, (first, second)), (apart, optimizers) = pair(), pair()
+    (together, (first, second)), (separate, optimizers) = pair(), pair()
     x = torch.randn(8, 3)
     first.minimize(sum(net(x).square().mean() for net in together), second)
-    for net, optimizer in zip(apart, optimizers, strict=True):
+    for net, optimizer in zip(separate, optimizers, strict=True):
         optimizer.minimize(net(x).square().mean())
-    assert_close(*([net.state_dict() for net in nets] for nets in (together, apart)))
+    assert_close(*([net.state_dict() for net in nets] for nets in (together, separate)))
 
 
 def test_a_target_trails_its_network():
@@ -78,6 +81,82 @@ def test_a_target_trails_its_network():
     target.follow(optimizer, torch.tensor(0.25))
     expected = {name: 0.75 * before[name] + 0.25 * x for name, x in online.state_dict().items()}
     assert_close(target.network.state_dict(), expected)
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.Adagrad])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_layer_in_two_optimisers_learns_from_both_as_with_torchs(kind, moved):
+    def towers():
+        torch.manual_seed(0)
+        shared = nn.Linear(3, 5)
+        return nn.ModuleList(nn.Sequential(shared, nn.Tanh(), nn.Linear(5, 2)) for _ in range(2))
+
+    ours, theirs = towers(), towers()
+    optimizers = [Optimizer(net, kind=kind, options={}, lr=Knob(0.01)) for net in ours]
+    references = [kind(net.parameters(), lr=0.01) for net in theirs]
+    if moved:  # as a move to another device unties the parameters from the flat vectors
+        ours.double().float()
+    for step, x in enumerate(torch.randn(8, 4, 3)):
+        turn = step % 2
+        optimizers[turn].minimize((ours[turn](x) - 1).square().mean())
+        references[turn].zero_grad()
+        (theirs[turn](x) - 1).square().mean().backward()
+        references[turn].step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_layer_that_one_optimisers_networks_share_steps_once():
+    shared, x = nn.Linear(3, 1), torch.ones(1, 3)
+    before = shared.weight.detach().clone()
+    networks = nn.Sequential(shared), nn.Sequential(shared)
+    Optimizer(*networks, kind=optim.SGD, options={}, lr=Knob(0.5)).minimize(shared(x).sum())
+    assert_close(shared.weight, before - 0.5)
+
+
+@pytest.mark.parametrize("followed", [[0], [2], [2, 0]], ids=["first", "last", "reordered"])
+def test_a_target_trails_any_part_of_an_optimisers_networks(followed):
+    online = network()
+    optimizer = Optimizer(online, kind=optim.SGD, options={}, lr=Knob(1.0))
+    part = nn.ModuleList(online[index] for index in followed)
+    target, before = Target(part), deepcopy(part.state_dict())
+    optimizer.minimize(online(torch.ones(1, 3)).sum())
+    target.follow(optimizer, torch.tensor(0.25))
+    expected = {name: 0.75 * before[name] + 0.25 * x for name, x in part.state_dict().items()}
+    assert_close(target.network.state_dict(), expected)
+
+
+def test_a_target_stays_in_evaluation_mode():
+    agent = nn.ModuleList([online := network(), target := Target(online)]).train()
+    assert agent[0].training
+    assert not any(part.training for part in target.network.modules())
+
+
+def test_a_shared_layer_and_a_partial_target_compile():
+    def train(compiled):
+        shared, _, head = network()
+        both = nn.Sequential(shared, head)
+        first, second = (
+            Optimizer(x, kind=optim.Adam, options={}, lr=Knob(0.01)) for x in (both, shared)
+        )
+        target, rate, x = Target(head), Knob(0.5), torch.randn(8, 3)
+
+        def update():
+            first.minimize(both(x).square().mean())
+            second.minimize(shared(x).sin().mean())
+            target.follow(first, rate.value)
+            return ({},)
+
+        backend = Backend(nn.ModuleList([both, first, second, target, rate]), torch.device("cpu"))
+        step = backend.step(update)
+        if compiled:
+            with using_threads(1):
+                backend.accelerate()
+        for _ in range(5):
+            step()
+        assert step.accelerated == compiled
+        return backend.module.state_dict()
+
+    assert_close(train(compiled=True), train(compiled=False))
 
 
 @pytest.mark.parametrize(
@@ -110,8 +189,9 @@ def test_a_runs_schedules_are_logged_as_they_fall(train):
     ("settings", "follows"),
     [("", False), ("algo.lr_schedule=cosine", True), ("algo.prioritized=true", True)],
 )
-def test_an_agent_knows_whether_its_schedules_follow_the_budget(settings, follows):
-    assert plan_for(f"algo=iqn env=CartPole {settings}").agent.follows_budget == follows
+def test_a_learner_knows_whether_its_schedules_follow_the_budget(settings, follows):
+    with set_up(plan_for(f"algo=iqn env=CartPole {settings}")) as setup:
+        assert setup.learner.follows_budget == follows
 
 
 @pytest.mark.parametrize("name", ["NAdam", "adafactor", "torch.optim.Adadelta"])

@@ -83,7 +83,7 @@ def _build_missing(traces: dict[cache.Entry, Trace], threads: int) -> None:
                 entry.publish(child.recv())
             except RunError as error:
                 log.write(f"{error}\n".encode())
-                raise RunError(f"see {log.name}") from error
+                raise RunError(f"{str(error).splitlines()[-1]} (see {log.name})") from error
     cache.prune()
     say(f"Compiled in {time.perf_counter() - start:.0f} s; kept in {cache.cache_folder()}")
 

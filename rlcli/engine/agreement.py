@@ -13,8 +13,8 @@ from rlcli.engine.rng import fork_rng
 
 _TOLERANCE = 1e-3  # as a fraction of what the step does to a tensor
 _ROUNDING = 1e-6  # relative, a few units in the last place of a float32
-_ACTING_TRIALS = 24  # an argmax over two actions reveals one bit in each
-_REJECT_AT = 3  # failed trials; rounding at a ReLU's kink or a tie fails one now and then
+_ACTING_TRIALS = 24  # an argmax reveals little in each, and a tie can fail one
+_UPDATE_TRIALS = 3  # of which one must agree: rounding at a ReLU's kink can fail the others
 
 
 class Comparison:
@@ -30,20 +30,19 @@ class Comparison:
     ) -> None:
         self._eager, self._module, self._device = eager, module, device
         self._inputs, self._outputs = inputs, outputs
-        self._weights = [p.detach() for p in module.parameters() if p.requires_grad]
+        self._weights = {k: p.detach() for k, p in module.named_parameters() if p.requires_grad}
         tensors = [x.detach() for x in (*module.parameters(), *module.buffers())]
         optimizers = [m for m in module.modules() if isinstance(m, Optimizer)]
         self._tensors = [*tensors, *(x for o in optimizers for x in o.state_slices()), *outputs]
 
     def accepts(self, compiled: Job) -> bool:
         with _restoring([*self._inputs, *self._tensors]), fork_rng(self._device):
-            weights = [x.clone() for x in self._weights]
+            weights = [x.clone() for x in self._weights.values()]
             self._eager()
-            if all(map(torch.equal, weights, self._weights)):
-                failures = sum(not self._agrees(compiled) for _ in self._acting_states())
-                return failures < _REJECT_AT
+            if all(map(torch.equal, weights, self._weights.values())):
+                return sum(not self._agrees(compiled) for _ in self._acting_states()) <= 1
             # Updates are compared from the second on, since Adam's first is only a sign.
-            for _ in range(_REJECT_AT):
+            for _ in range(_UPDATE_TRIALS):
                 if self._agrees(compiled):
                     return True
                 self._eager()
@@ -55,9 +54,12 @@ class Comparison:
         for x in [*self._inputs, *saved]:  # recurrent states and running means start at zero
             if type(x) is Tensor and x.is_floating_point():
                 x += torch.rand(())
+        originals = {name: x.clone() for name, x in self._weights.items()}
         for trial in range(_ACTING_TRIALS):
-            for x in self._weights:
-                x *= torch.randn(x.shape[-1:], device=x.device).sign()
+            for name, x in self._weights.items():
+                signs = torch.randn(x.shape[-1:], device=x.device).sign()
+                unused = trial % 2 and name.endswith("bias")  # or it alone may settle an argmax
+                x.copy_(originals[name] * (0 if unused else signs))
             if trial == _ACTING_TRIALS // 3:  # the rest have no warm-up, epsilon or other noise
                 for knob in self._module.modules():
                     if isinstance(knob, Knob):
@@ -82,7 +84,7 @@ class Comparison:
 
     def _nudged_eager(self) -> None:
         with fork_rng(self._device):
-            for x in self._weights:
+            for x in self._weights.values():
                 x *= 1 + _ROUNDING * torch.randn_like(x)
         self._eager()
 
@@ -104,4 +106,5 @@ def _restoring(tensors: list[Tensor]) -> Iterator[None]:
 
 def _distance(first: Tensor, second: Tensor) -> float:
     """The Euclidean distance, in which NaN and infinity are far from all but themselves."""
-    return float(torch.dist(*(x.double().nan_to_num(1e40, 1e41, -1e41) for x in (first, second))))
+    first, second = (x.double().nan_to_num(1e40, 1e41, -1e41) for x in (first, second))
+    return float(torch.dist(first, second))
