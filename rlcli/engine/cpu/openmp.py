@@ -16,7 +16,7 @@ from pathlib import Path
 
 _SAMPLE_SECONDS = 0.1
 _SLEEPING_SECONDS = 2.0  # until spinning is tried again
-_CROWDED = 0.25  # the fraction of a sample that threads spend waiting for a core
+_CROWDED = 0.4  # threads waiting for a core, on average; one that shares its core counts 0.5
 
 
 def _runtime() -> ctypes.CDLL | None:
