@@ -1,10 +1,9 @@
 """A trained agent as users call it: raw observations in, NumPy out."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -44,6 +43,8 @@ class Policy:
         self._device = agent.device
         self._needs_past = agent.is_recurrent or self.spaces.frame_stack > 1
         self._remembers = self._needs_past or bool(agent.state_sizes)  # such as smoothed noise
+        # Inference mode is quicker, but a user's module could not learn from a tensor it kept.
+        self._without_gradients = torch.no_grad if foreign_classes(agent) else torch.inference_mode
         self._history: History | None = None
         self._starting: set[int] = set()
 
@@ -120,11 +121,6 @@ class Policy:
 
     def __str__(self) -> str:
         return "\n".join(f"{name}: {network}" for name, network in networks(self.agent).items())
-
-    @cached_property
-    def _without_gradients(self) -> Callable[[], AbstractContextManager[Any]]:
-        """Inference mode is quicker, but a user's module could not learn from a tensor it kept."""
-        return torch.no_grad if foreign_classes(self.agent) else torch.inference_mode
 
     @contextmanager
     def _peek(self, obs: Any, mask: Any) -> Iterator[tuple[tuple[Tensors, Tensors], int | slice]]:

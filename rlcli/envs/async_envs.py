@@ -1,25 +1,30 @@
 """Envs spread over worker processes, one for each core, that step side by side."""
 
+import os
 import pickle
+import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partialmethod
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from rlcli import machine
-from rlcli.envs.async_server import serve
+from rlcli import machine, seeding
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
+from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError
+from rlcli.processes.bootstrap import portable
 from rlcli.processes.child import Child
 from rlcli.spaces import Arrays, Spaces
 
 _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain from it
-_POLL_SECONDS = 0.1
-
-Requests = dict[int, tuple[Any, ...]]  # a method's arguments, by the number of the worker
+_POLL_SECONDS, _SPIN_SECONDS = 0.1, 0.001
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))  # Windows has only the latter
 
 
 class Workers:
@@ -30,7 +35,7 @@ class Workers:
         try:
             with maker.hiding_arguments():
                 self.children = [
-                    Child(serve, maker, name=f"Env worker {number} of {maker.name}")
+                    Child(_serve, maker, name=f"Env worker {number} of {maker.name}")
                     for number in range(min(count, max(machine.cores(), _MIN_WORKERS)))
                 ]
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
@@ -40,22 +45,15 @@ class Workers:
             ) from None
         self._importing = list(self.children)
 
-    def call(self, method: str, requests: Requests) -> Iterator[tuple[int, Any]]:
-        """Send all requests, and then yield each worker's number and answer."""
-        for number, arguments in requests.items():
-            self.children[number].send((method, arguments))
-        for number in requests:
-            yield number, self._receive(self.children[number])
-
-    def wait_for_imports(self) -> None:
-        while self._importing:
-            self._receive(self._importing[-1])
-            self._importing.pop()
-
-    def _receive(self, child: Child) -> Any:
+    def receive(self, child: Child) -> Any:
         while self.on_wait and not child.poll(_POLL_SECONDS):
             self.on_wait()
         return child.recv()
+
+    def wait_for_imports(self) -> None:
+        while self._importing:
+            self.receive(self._importing[-1])
+            self._importing.pop()
 
     def close(self) -> None:
         for child in self._importing:  # it has no envs to close
@@ -73,9 +71,9 @@ class AsyncEnvs(Envs):
         self, workers: Workers, spaces: Spaces, count: int, seeds: Sequence[int], **env_kwargs: Any
     ) -> None:
         super().__init__(spaces, count)
-        self._workers, self._arrays = workers, self.arrays
-        used = min(count, len(workers.children))
+        self._workers, used = workers, min(count, len(workers.children))
         self._rows = {n: range(count * n // used, count * (n + 1) // used) for n in range(used)}
+        self._views = {n: _take(self.arrays, rows) for n, rows in self._rows.items()}
         requests = {n: (spaces, len(rows), seeds[n], env_kwargs) for n, rows in self._rows.items()}
         try:
             workers.wait_for_imports()
@@ -84,16 +82,18 @@ class AsyncEnvs(Envs):
             workers.close()
             raise
 
-    def _call(self, method: str, requests: Requests) -> list[Any]:
-        """Return the workers' answers, and copy their rows into this object's arrays."""
+    def _call(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
+        """Send each numbered worker its arguments, copy their rows in, and return their answers."""
+        for number, arguments in requests.items():
+            self._workers.children[number].send((method, arguments))
         answers = []
-        for number, (answer, arrays) in self._workers.call(method, requests):
-            rows = self._rows[number]
+        for number in requests:
+            answer, arrays = self._workers.receive(self._workers.children[number])
             if isinstance(answer, EnvFaultError):
-                raise EnvFaultError(rows[answer.index], answer.problem)
+                raise EnvFaultError(self._rows[number][answer.index], answer.problem)
             for name, data in arrays.items():
-                own = self._arrays[name][rows.start : rows.stop]
-                own[...] = np.ndarray(own.shape, own.dtype, data)
+                view = self._views[number][name]
+                view[...] = np.ndarray(view.shape, view.dtype, data)
             answers.append(answer)
         return answers
 
@@ -101,28 +101,23 @@ class AsyncEnvs(Envs):
         requests = {}
         for number, rows in self._rows.items():
             if own := [n for n, index in enumerate(indices) if index in rows]:
-                local = [indices[n] - rows.start for n in own]
-                requests[number] = local, seeds and [seeds[n] for n in own]
+                requests[number] = _local(indices, rows), seeds and [seeds[n] for n in own]
         self._call("reset", requests)
 
     def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
         requests = {
-            number: (
-                _take(actions, rows),
-                indices and [i - rows.start for i in indices if i in rows],
-            )
+            number: (_take(actions, rows), indices and _local(indices, rows))
             for number, rows in self._rows.items()
         }
         answers = zip(self._rows.values(), self._call("step", requests), strict=True)
         return {rows[index]: info for rows, endings in answers for index, info in endings.items()}
 
-    def _ask_env(self, method: str, index: int) -> Any:
-        requests = {n: (index - rows.start,) for n, rows in self._rows.items() if index in rows}
-        return self._call(method, requests)[0]
+    def _ask(self, method: str, index: int, *arguments: Any) -> Any:
+        number, rows = next(item for item in self._rows.items() if index in item[1])
+        return self._call(method, {number: (index - rows.start, *arguments)})[0]
 
-    info_values = partialmethod(_ask_env, "info_values")
-    render = partialmethod(_ask_env, "render")
-    time_limit = partialmethod(_ask_env, "time_limit")
+    info_values = partialmethod(_ask, "info_values")
+    apply = partialmethod(_ask, "apply")
 
     def state_dict(self) -> dict[str, Any] | None:
         # In turn, so that an error in one worker leaves no answer of another's unread.
@@ -133,14 +128,10 @@ class AsyncEnvs(Envs):
         return {"envs": [env for own in states for env in own["envs"]], "globals": list(generators)}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        same_split = len(state["globals"]) == len(self._rows)
+        generators = state["globals"] if len(state["globals"]) == len(self._rows) else None
         requests = {
-            number: (
-                {"envs": state["envs"][rows.start : rows.stop]},
-                state["globals"][number] if same_split else None,
-                _take(self._arrays, rows),
-            )
-            for number, rows in self._rows.items()
+            n: (state["envs"][rows.start : rows.stop], self._views[n], generators and generators[n])
+            for n, rows in self._rows.items()
         }
         return all(self._call("load", requests))
 
@@ -154,3 +145,64 @@ class AsyncEnvs(Envs):
 
 def _take(arrays: Arrays, rows: range) -> Arrays:
     return {name: array[rows.start : rows.stop] for name, array in arrays.items()}
+
+
+def _local(indices: Sequence[int], rows: range) -> list[int]:
+    return [index - rows.start for index in indices if index in rows]
+
+
+class _ServedEnvs(SyncEnvs):
+    """A worker's envs. Their state includes its global generators, and torch's if that is used."""
+
+    def save(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        generators = seeding.global_states()
+        if torch := sys.modules.get("torch"):
+            generators["torch"] = torch.get_rng_state().numpy()
+        return self.state_dict(), generators
+
+    def load(self, states: list[Any], arrays: Arrays, generators: dict[str, Any] | None) -> bool:
+        for name, array in self.arrays.items():
+            array[:] = arrays[name]
+        restored = self.load_state_dict({"envs": states})
+        if generators:
+            seeding.set_global_states(generators)
+            if "torch" in generators and (torch := sys.modules.get("torch")):
+                torch.set_rng_state(torch.tensor(generators["torch"]))
+        return restored
+
+
+def _serve(pipe: Connection, maker: EnvMaker) -> None:
+    """Open envs, answer requests until one closes them, and so on until the pipe closes."""
+    maker.script_state.restore()
+    while True:
+        pipe.send((None, {}))  # the env is imported, or the last envs are closed
+        _, (spaces, count, seed, env_kwargs) = pipe.recv()
+        seeding.seed_globals(seed)
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(seed)
+        with closing(_ServedEnvs(maker, spaces, count, **env_kwargs)) as envs:
+            pipe.send((None, {}))
+            for method, arguments in _requests(pipe):
+                try:
+                    answer = getattr(envs, method)(*arguments)
+                    # Bytes pickle several times as fast as arrays.
+                    pipe.send((answer, {name: x.tobytes() for name, x in envs.arrays.items()}))
+                except EnvFaultError as fault:
+                    pipe.send((fault, {}))
+                except Exception as error:  # the run goes on after some, as from `state_dict`
+                    pipe.send(portable(error))
+
+
+def _requests(pipe: Connection) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The requests before "close". It spins between quick ones: waking costs more than a step."""
+    waited = 0.0
+    while True:
+        start = time.perf_counter()
+        spin_until = start + (_SPIN_SECONDS if waited < _SPIN_SECONDS else 0)
+        while time.perf_counter() < spin_until and not pipe.poll():
+            _yield_core()
+        method, arguments = pipe.recv()
+        waited = time.perf_counter() - start
+        if method == "close":
+            return
+        yield method, arguments

@@ -8,31 +8,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
 
-ATARI_FRAME_SKIP, ATARI_MAX_STEPS = 4, 27_000
-
-
-def is_builtin(spec: object) -> bool:
-    entry = spec.entry_point if isinstance(spec, EnvSpec) else None
-    return str(entry).startswith(("gymnasium.envs.", "ale_py."))
+ATARI_FRAME_SKIP = 4
 
 
-def keeps_its_world(spec: EnvSpec) -> bool:
-    return str(spec.entry_point).endswith(
-        ("box2d.bipedal_walker:BipedalWalker", "box2d.car_racing:CarRacing")
-    )
-
-
-class FreshWorld(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
     """Gives each episode a new Box2D world, as LunarLander does for itself.
 
     A used world solves contacts in another order, so the same seed would give another episode.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        super().__init__(env)
+    NEEDED_BY = "box2d.bipedal_walker:BipedalWalker", "box2d.car_racing:CarRacing"
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         simulator: Any = self.unwrapped

@@ -5,12 +5,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from inspect import Parameter
 from itertools import chain
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from rlcli.envs.script_state import with_creator
 from rlcli.errors import RunError, UsageError
 from rlcli.settings import TARGET
 from rlcli.settings.checking import reject_unknown
@@ -44,26 +45,20 @@ def exited(name: str, stop: SystemExit) -> RunError:
     return RunError(f"{name} called sys.exit({code}) {_origin(stop)}.")
 
 
-def explain_call(error: TypeError, creator: Callable[..., Any], settings: EnvSettings) -> None:
-    """Raise a UsageError if `error` comes of an unknown or missing argument, or a wrong class."""
-    if "gymnasium.Env" in str(error):
-        raise wrong_api(settings.id, "it is not a gymnasium.Env", creator) from error
-    taken, given = parameters(creator), settings.kwargs
-    unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-    if unexpected and unexpected[1] in given:
-        reject_unknown([unexpected[1]], taken, "env.kwargs.")
-    if missing := re.search(r"missing \d+ required \S+ arguments?: '(\w+)'", str(error)):
-        name = missing[1]
-        if name in taken and name not in given and taken[name].default is Parameter.empty:
-            raise UsageError(f"{settings.id} needs env.kwargs.{name}=VALUE.") from error
-
-
-def blame_setting(
-    error: Exception, settings: EnvSettings, probe: Callable[[EnvSettings], object]
+def explain(
+    error: Exception, source: Any, settings: EnvSettings, probe: Callable[[EnvSettings], object]
 ) -> None:
-    """Raise a UsageError if `error` quotes a setting, or `probe` passes without one."""
-    if isinstance(error, NameError | SyntaxError | ImportError):
-        return  # a bug, even if only this setting reaches it
+    """Raise a UsageError if the cause of `error` is old Gym or a setting.
+
+    A setting is the cause if `probe` passes without it, or if the error quotes it.
+    """
+    if isinstance(error, ModuleNotFoundError) and error.name == "gym":
+        raise wrong_api(settings.id, "it imports gym") from error
+    if isinstance(error, UsageError | RunError | NameError | SyntaxError | ImportError):
+        return  # explained already, or a bug, even if only one setting reaches it
+    if isinstance(error, TypeError):
+        creator = with_creator(source).entry_point if isinstance(source, EnvSpec) else source
+        _explain_call(error, creator, settings)
 
     def passes(without: EnvSettings) -> bool:
         with suppress(Exception):
@@ -79,6 +74,19 @@ def blame_setting(
             f"{settings.id} fails with {typed}:\n  {type(cause).__name__}: {cause}\n"
             f"  raised {_origin(cause)}"
         ) from error
+
+
+def _explain_call(error: TypeError, creator: Any, settings: EnvSettings) -> None:
+    """Raise a UsageError if `error` comes of an unknown or missing argument, or a wrong class."""
+    if "gymnasium.Env" in str(error):
+        raise wrong_api(settings.id, "it is not a gymnasium.Env", creator) from error
+    taken, given = parameters(creator), settings.kwargs
+    unexpected = [key for key in given if f"unexpected keyword argument '{key}'" in str(error)]
+    reject_unknown(unexpected, taken, "env.kwargs.")
+    missing = re.search(r"missing \d+ required \S+ arguments?: '(\w+)'", str(error))
+    required = {name for name, parameter in taken.items() if parameter.default is parameter.empty}
+    if missing and missing[1] in required - given.keys():
+        raise UsageError(f"{settings.id} needs env.kwargs.{missing[1]}=VALUE.") from error
 
 
 def _origin(error: BaseException) -> str:

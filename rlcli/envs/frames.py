@@ -9,8 +9,6 @@ from gymnasium.spaces import Box, Dict, Tuple
 
 from rlcli.spaces import MASK, Arrays, Part, Spaces, as_array, join, split
 
-MaskSource = Callable[[dict[str, Any]], Any]  # from a step's info to its mask
-
 
 class EnvFaultError(Exception):
     """Env number `index` returned something that breaks its own contract."""
@@ -20,8 +18,8 @@ class EnvFaultError(Exception):
         self.index, self.problem = index, problem
 
 
-def mask_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> MaskSource | None:
-    """Where the env whose reset gave `info` keeps its masks, if it has any."""
+def mask_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> Callable[[Any], Any] | None:
+    """A function from a step's info to its mask, if the env whose reset gave `info` has masks."""
     if info.get(MASK) is not None:
         return lambda info: info.get(MASK)
     if env.has_wrapper_attr("action_masks"):

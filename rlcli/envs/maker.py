@@ -17,7 +17,7 @@ from rlcli.envs.diagnosis import wrong_api
 from rlcli.envs.frames import EnvFaultError, FrameWriter, mask_source
 from rlcli.envs.script_state import ScriptState, with_creator
 from rlcli.envs.wrappers import Env as Env
-from rlcli.errors import RunError, UsageError
+from rlcli.errors import UsageError
 from rlcli.settings.recipe import Recipe
 from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Spaces
@@ -53,8 +53,9 @@ class EnvMaker:
         self.name, self.source = (settings.id, factory) if factory else naming.find(settings.id)
         naming.require_installed(self.name, self.source)
         self.family = naming.family(self.source)
-        self.is_builtin = builtin.is_builtin(self.source)
-        if isinstance(self.source, EnvSpec) and str(self.source.entry_point).startswith("__main__"):
+        entry_point = naming.entry_point(self.source)
+        self.is_builtin = entry_point.startswith(("gymnasium.envs.", "ale_py."))
+        if isinstance(self.source, EnvSpec) and entry_point.startswith("__main__"):
             self.source = with_creator(self.source)
         self._stored, self._is_named = stored, factory is None
         self._wrappers = _recipes(settings)
@@ -94,9 +95,8 @@ class EnvMaker:
             for wrapper in deepcopy(self._wrappers):
                 env = wrapper(env)
                 if not isinstance(env, gym.Env):
-                    raise UsageError(
-                        f"env.wrappers: {type(env).__name__} is not a gymnasium.Wrapper."
-                    )
+                    kind = type(env).__name__
+                    raise UsageError(f"env.wrappers: {kind} is not a gymnasium.Wrapper.")
             on_failure.pop_all()
         return wrappers.complete_reset(env)
 
@@ -104,11 +104,11 @@ class EnvMaker:
     def opened(self, **extra_kwargs: Any) -> Iterator[Env]:
         """A new env that is closed after the block."""
         is_drawn = extra_kwargs.get("render_mode") == "rgb_array"
+        display = builtin.offscreen if is_drawn else nullcontext
         try:
-            with builtin.offscreen() if is_drawn else nullcontext(), ExitStack() as stack:
+            with display(), ExitStack() as stack:
                 stack.callback(_close, env := self(**extra_kwargs))
-                if is_drawn:  # again, as making the env may have imported MuJoCo
-                    stack.enter_context(builtin.offscreen())
+                stack.enter_context(display())  # again, as making the env may import MuJoCo
                 yield env
         except SystemExit as stop:
             raise diagnosis.exited(self.name, stop) from stop
@@ -117,25 +117,14 @@ class EnvMaker:
         """The env with its time limit and Atari preprocessing, but without `env.wrappers`."""
         source, limit = self.source, self.settings.max_episode_steps
         env: Env
-        try:
-            if not isinstance(source, EnvSpec):
-                env = source(**kwargs)
-            elif self.settings.atari_preprocessing:
-                skip = kwargs.pop("frameskip", builtin.ATARI_FRAME_SKIP)
-                env = self._registered(source, {"obs_type": "grayscale", "frameskip": 1} | kwargs)
-                env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
-            else:
-                return self._registered(source, kwargs, limit)
-        except TypeError as error:
-            creator: Any = (
-                with_creator(source).entry_point if isinstance(source, EnvSpec) else source
-            )
-            diagnosis.explain_call(error, creator, self.settings)
-            raise
-        except ModuleNotFoundError as error:
-            if error.name == "gym":
-                raise wrong_api(self.name, "it imports gym") from error
-            raise
+        if not isinstance(source, EnvSpec):
+            env = source(**kwargs)
+        elif self.settings.atari_preprocessing:
+            skip = kwargs.pop("frameskip", builtin.ATARI_FRAME_SKIP)
+            env = self._registered(source, {"obs_type": "grayscale", "frameskip": 1} | kwargs)
+            env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
+        else:
+            return self._registered(source, kwargs, limit)
         if not isinstance(env, gym.Env):
             raise wrong_api(self.name, f"{type(env).__name__} is not a gymnasium.Env", env)
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
@@ -148,17 +137,16 @@ class EnvMaker:
         spec = replace(spec, kwargs=spec.kwargs | kwargs)
         with builtin.mujoco_warnings() if self.family == "MuJoCo" else nullcontext():
             env = gym.make(spec, max_episode_steps=limit, disable_env_checker=True)
-        return builtin.FreshWorld(env) if builtin.keeps_its_world(spec) else env
+        keeps_its_world = str(spec.entry_point).endswith(builtin.FreshWorld.NEEDED_BY)
+        return builtin.FreshWorld(env) if keeps_its_world else env
 
     def spaces(self) -> Spaces:
         """Make and reset an env, to see its spaces and whether it offers action masks."""
         start = time.monotonic()
         try:
             spaces = self._probe()
-        except (UsageError, RunError):
-            raise
         except Exception as error:
-            diagnosis.blame_setting(error, self.settings, self._probe_with)
+            diagnosis.explain(error, self.source, self.settings, self._probe_with)
             raise
         self.probe_seconds = time.monotonic() - start
         return spaces
@@ -187,9 +175,7 @@ class EnvMaker:
             except EnvFaultError as fault:
                 raise UsageError(f"{self.name}, at its first reset: {fault.problem}.") from None
             if settings.life_loss_ends and "lives" not in result[1]:
-                raise UsageError(
-                    f'env.life_loss_ends needs info["lives"], and {self.name} has none.'
-                )
+                raise UsageError(f'env.life_loss_ends needs info["lives"]; {self.name} has none.')
             masked = bool(spaces.choices) and mask_source(env, result[1]) is not None
             if (settings.kwargs or settings.wrappers) and not self.runs_users_code:
                 action.seed(0)
@@ -197,15 +183,21 @@ class EnvMaker:
             return replace(spaces, masked=masked)
 
     def _refuse_normalizers(self, env: Env) -> None:
-        if found := wrappers.normalizers(env):
-            problem = (
-                f"{self.name} is wrapped in {' and '.join(found)}, whose running statistics are "
-                "not saved with the policy, so its scores would mislead."
-            )
-            if not self._stored:
-                instead = " ".join(sorted(set(found.values())))
-                raise UsageError(f"{problem} Leave that out, and set {instead}")
+        found = {}  # by name, the setting to use instead
+        for layer in wrappers.nested_envs(env):
+            if isinstance(layer, gym.wrappers.NormalizeReward):
+                found[type(layer).__name__] = "env.normalize_reward=true"
+            elif isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
+                found[type(layer).__name__] = "env.normalize_obs=true"
+        problem = (
+            f"{self.name} is wrapped in {' and '.join(found)}, whose running statistics are "
+            "not saved with the policy, so its scores would mislead."
+        )
+        if found and self._stored:
             say(problem)
+        elif found:
+            instead = " ".join(sorted(set(found.values())))
+            raise UsageError(f"{problem} Leave that out, and set {instead}")
 
 
 def _recipes(settings: EnvSettings) -> list[Recipe]:

@@ -95,15 +95,19 @@ def _unregistered(name: str) -> UsageError:
     )
 
 
+def entry_point(source: Source) -> str:
+    """Where a registered env's code lives. It is empty for a class or a factory."""
+    return str(source.entry_point) if isinstance(source, EnvSpec) else ""
+
+
 def family(source: Source) -> str | None:
-    entry = source.entry_point if isinstance(source, EnvSpec) else None
     homes = _FAMILIES.items()
-    return next((name for name, (home, _, _) in homes if str(entry).startswith(home)), None)
+    return next((name for name, (home, *_) in homes if entry_point(source).startswith(home)), None)
 
 
 def require_installed(name: str, source: Source) -> None:
-    entry = source.entry_point if isinstance(source, EnvSpec) else None
-    if getattr(entry, "__module__", None) == "gymnasium.envs":  # it only raises an ImportError
+    creator = getattr(source, "entry_point", None)
+    if getattr(creator, "__module__", None) == "gymnasium.envs":  # it only raises an ImportError
         newest = _registered(re.sub(r"-v\d+$", "", name))
         hint = f" Use {newest.id}." if newest and newest.id != name else ""
         raise UsageError(f"env={name} is no longer part of Gymnasium.{hint}")

@@ -1,8 +1,8 @@
 """Vector envs that other libraries implement themselves: Gymnasium's, ale-py's and envpool's."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +16,6 @@ from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError, import_extra
 from rlcli.settings.recipe import parameters
-from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays, Spaces
 
 
@@ -26,19 +25,15 @@ class _NativeEnvs(Envs):
     The libraries reuse the arrays that they return, so those are copied at once.
     """
 
-    def __init__(self, vector: Any, settings: EnvSettings, spaces: Spaces) -> None:
-        super().__init__(spaces, settings.num_envs)
-        self.vector, self._settings = vector, settings
+    vector: Any = None
+
+    def __init__(self, maker: EnvMaker, spaces: Spaces, vectorizer: str) -> None:
+        super().__init__(spaces, maker.settings.num_envs)
+        if maker.settings.wrappers or not isinstance(maker.source, EnvSpec):
+            raise _refusal(vectorizer, "takes only registered envs with no wrappers")
+        self._settings, self._spec = maker.settings, maker.source
+        self._time_limit = self._settings.max_episode_steps or self._spec.max_episode_steps
         self._lengths = np.zeros(self.count, np.int64)
-
-    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        rows = np.array(indices)
-        self._lengths[rows] = 0
-        self._take(rows, *self._reset(rows, seeds))
-
-    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
-        """Return observations and info, either for `rows` alone or for all envs."""
-        raise NotImplementedError
 
     def step(self, actions: Arrays) -> Endings:
         ((part, action),) = zip(self.spaces.action_parts, actions.values(), strict=True)
@@ -47,13 +42,14 @@ class _NativeEnvs(Envs):
         )
         self._take(slice(None), obs, info)
         ended = self.terminated | truncated
-        if self._settings.max_episode_steps:
+        if self._time_limit:
             self._lengths += 1
-            ended |= self._lengths >= self._settings.max_episode_steps
+            ended |= self._lengths >= self._time_limit
         keys = [key for key in self._settings.info_keys if key in info]
         return {i: {k: float(info[k][i]) for k in keys} for i in ended.nonzero()[0].tolist()}
 
     def _take(self, rows: np.ndarray | slice, obs: Any, info: dict[str, Any]) -> None:
+        """Copy what came for `rows` alone or for all envs."""
         for part in self.spaces.observation_parts:
             batch = part.pick(obs).reshape(-1, *part.shape)
             self.frames[part.name][rows] = batch[rows] if len(batch) == self.count else batch
@@ -61,17 +57,34 @@ class _NativeEnvs(Envs):
             lives = info["lives"]
             self.lives[rows] = lives[rows] if len(lives) == self.count else lives
 
+    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        rows = np.array(indices)
+        self._lengths[rows] = 0
+        self._take(rows, *self._reset(rows, seeds))
+
+    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> Any:
+        """Return observations and info."""
+        raise NotImplementedError
+
     def close(self) -> None:
-        self.vector.close()
+        if self.vector is not None:
+            self.vector.close()
 
 
-class _CartPole(_NativeEnvs):
+class CartPoleEnvs(_NativeEnvs):
     """Gymnasium's vector CartPole. It cannot reset single envs, so their state is set here."""
 
-    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
+    def __init__(self, maker: EnvMaker, spaces: Spaces) -> None:
+        super().__init__(maker, spaces, "native")
+        options: dict[str, Any] = self._settings.kwargs | {"max_episode_steps": self._time_limit}
+        self._time_limit = None  # it counts the steps itself
+        vector = gym.make_vec(self._spec, self.count, "vector_entry_point", **options)
+        self.vector = vector.unwrapped
+
+    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> Any:
         vector = self.vector
         if seeds:
-            return vector.reset(seed=seeds[0])  # type: ignore[no-any-return]
+            return vector.reset(seed=seeds[0])
         vector.state[:, rows] = vector.np_random.uniform(vector.low, vector.high, (4, len(rows)))
         vector.steps[rows], vector.prev_done[rows] = 0, False
         return vector.state.T, {}
@@ -86,69 +99,71 @@ class _CartPole(_NativeEnvs):
         self.vector.reset(seed=0)
         self.vector.state[:], self.vector.steps[:] = state["state"], state["steps"]
         self.vector.np_random.bit_generator.state = state["generator"]
-        self._lengths[:] = state["steps"]
         return True
 
 
-class _Atari(_NativeEnvs):
-    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
+class AtariEnvs(_NativeEnvs):
+    def __init__(self, maker: EnvMaker, spaces: Spaces) -> None:
+        super().__init__(maker, spaces, "native")
+        if not self._settings.atari_preprocessing:
+            reason = f"serves CartPole and preprocessed Atari games, not {maker.name}"
+            raise _refusal("native", reason)
+        from ale_py.vector_env import AtariVectorEnv
+
+        _reject_arguments("native", maker.name, unknown_to_atari(maker))
+        silence_atari_banner()
+        # Stacking, clipping and life losses are left to rlcli, which does them for all vectorizers.
+        self.vector = AtariVectorEnv(
+            num_envs=self.count,
+            num_threads=min(self.count, machine.cores()),
+            stack_num=1,
+            reward_clipping=False,
+            use_fire_reset=False,
+            **_atari_options(maker),
+        )
+
+    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> Any:
         options = {"reset_mask": np.isin(np.arange(self.count), rows)}
-        return self.vector.reset(seed=np.array(seeds) if seeds else None, options=options)  # type: ignore[no-any-return]
+        return self.vector.reset(seed=np.array(seeds) if seeds else None, options=options)
 
 
-class _EnvPool(_NativeEnvs):
+class EnvPool(_NativeEnvs):
     """An envpool. It takes seeds only when it is made, so new seeds mean a new pool."""
 
-    def __init__(
-        self, make: Callable[[list[int]], Any], settings: EnvSettings, spaces: Spaces
-    ) -> None:
-        super().__init__(None, settings, spaces)
-        self._make = make
-
-    def close(self) -> None:
-        if self.vector is not None:
-            self.vector.close()
-
-    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> tuple[Any, dict[str, Any]]:
-        if not seeds:
-            return self.vector.reset(rows.astype(np.int32))  # type: ignore[no-any-return]
-        self.close()
+    def __init__(self, maker: EnvMaker, spaces: Spaces) -> None:
+        envpool = import_extra("envpool", "envpool", "env.vectorizer=envpool")
+        super().__init__(maker, spaces, "envpool")
+        name, options = self._spec.id, dict(self._settings.kwargs)
+        if self._settings.atari_preprocessing:
+            options = _atari_options(maker) | {"stack_num": 1, "use_fire_reset": False}
+            name = f"{options.pop('game').title().replace('_', '')}-v5"
+            options["frame_skip"] = skip = options.pop("frameskip")
+            options["max_episode_steps"] = options.pop("max_num_frames_per_episode") // skip
+        if self._time_limit:  # envpool's own would hide a termination on its last step
+            options["max_episode_steps"] = self._time_limit + 1
+        if name not in envpool.list_all_envs():
+            raise _refusal("envpool", f"has no {name}")
+        _reject_arguments("envpool", name, options.keys() - envpool.make_spec(name).config._fields)
         with warnings.catch_warnings(action="ignore"):  # about the precision of its spaces' bounds
-            self.vector = self._make(list(seeds))
-            return self.vector.reset()  # type: ignore[no-any-return]
+            own = envpool.make_spec(name, **options)
+            theirs = own.gymnasium_observation_space, own.gymnasium_action_space
+        pairs = zip((spaces.observation, spaces.action), theirs, strict=True)
+        if spaces.masked or any((type(a), flatdim(a)) != (type(b), flatdim(b)) for a, b in pairs):
+            raise _refusal("envpool", f"has other spaces or masks for {name} than Gymnasium")
+        options |= {"num_envs": self.count, "num_threads": min(self.count, machine.cores())}
+        self._make = partial(envpool.make_gymnasium, name, **options)
+
+    def _reset(self, rows: np.ndarray, seeds: Sequence[int] | None) -> Any:
+        if not seeds:
+            return self.vector.reset(rows.astype(np.int32))
+        self.close()
+        with warnings.catch_warnings(action="ignore"):
+            self.vector = self._make(env_seed=list(seeds))
+            return self.vector.reset()
 
 
 def is_cartpole(maker: EnvMaker) -> bool:
     return str(getattr(maker.source, "vector_entry_point", "")).endswith(":CartPoleVectorEnv")
-
-
-def native_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
-    settings, spec = maker.settings, _plain_spec(maker, "native")
-    if is_cartpole(maker):
-        limit = settings.max_episode_steps or spec.max_episode_steps
-        options: dict[str, Any] = settings.kwargs | {"max_episode_steps": limit}
-        vector = gym.make_vec(spec, settings.num_envs, "vector_entry_point", **options)
-        return _CartPole(vector.unwrapped, settings, spaces)
-    if not settings.atari_preprocessing:
-        raise UsageError(
-            "env.vectorizer=native serves CartPole and preprocessed Atari games, "
-            f"not {maker.name}. Use sync, async or envpool."
-        )
-    from ale_py.vector_env import AtariVectorEnv
-
-    if unknown := unknown_to_atari(maker):
-        raise _lacks("native", maker.name, unknown)
-    silence_atari_banner()
-    # Stacking, clipping and life losses are left to rlcli, which does them for every vectorizer.
-    vector = AtariVectorEnv(
-        num_envs=settings.num_envs,
-        num_threads=min(settings.num_envs, machine.cores()),
-        stack_num=1,
-        reward_clipping=False,
-        use_fire_reset=False,
-        **_atari_options(maker),
-    )
-    return _Atari(vector, settings, spaces)
 
 
 def unknown_to_atari(maker: EnvMaker) -> set[str]:
@@ -163,56 +178,10 @@ def _atari_options(maker: EnvMaker) -> dict[str, Any]:
     return maker.source.kwargs | {"frameskip": ATARI_FRAME_SKIP} | maker.settings.kwargs
 
 
-def envpool_envs(maker: EnvMaker, spaces: Spaces) -> Envs:
-    envpool = import_extra("envpool", "envpool", "env.vectorizer=envpool")
-    settings, spec = maker.settings, _plain_spec(maker, "envpool")
-    name, options = spec.id, dict(settings.kwargs)
-    if settings.atari_preprocessing:
-        options = _atari_options(maker) | {"stack_num": 1, "use_fire_reset": False}
-        name = f"{options.pop('game').title().replace('_', '')}-v5"
-        options["frame_skip"] = skip = options.pop("frameskip")
-        options["max_episode_steps"] = options.pop("max_num_frames_per_episode") // skip
-    # envpool hides a termination on the last step before its time limit; rlcli's limit does not.
-    if limit := settings.max_episode_steps or spec.max_episode_steps:
-        settings, options["max_episode_steps"] = (
-            replace(settings, max_episode_steps=limit),
-            limit + 1,
-        )
-    if name not in envpool.list_all_envs():
-        raise UsageError(f"env.vectorizer=envpool has no {name}. Use sync or async.")
-    if unknown := options.keys() - envpool.make_spec(name).config._fields:
-        raise _lacks("envpool", name, unknown)
-    with warnings.catch_warnings(action="ignore"):
-        own = envpool.make_spec(name, **options)
-        theirs = own.gymnasium_observation_space, own.gymnasium_action_space
-    ours = spaces.observation, spaces.action
-    if spaces.masked or any(map(_differ, ours, theirs)):
-        raise UsageError(
-            f"envpool's {name} has other spaces or masks than Gymnasium's. Use sync or async."
-        )
-
-    def make(seeds: list[int]) -> Any:
-        threads = min(len(seeds), machine.cores())
-        return envpool.make_gymnasium(
-            name, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
-        )
-
-    return _EnvPool(make, settings, spaces)
+def _reject_arguments(vectorizer: str, name: str, unknown: set[str]) -> None:
+    if keys := ", ".join(f"env.kwargs.{key}" for key in sorted(unknown)):
+        raise _refusal(vectorizer, f"takes no {keys} for {name}")
 
 
-def _differ(ours: gym.Space[Any], theirs: gym.Space[Any]) -> bool:
-    return type(ours) is not type(theirs) or flatdim(ours) != flatdim(theirs)
-
-
-def _lacks(vectorizer: str, name: str, arguments: Iterable[str]) -> UsageError:
-    keys = ", ".join(f"env.kwargs.{key}" for key in sorted(arguments))
-    return UsageError(f"env.vectorizer={vectorizer} takes no {keys} for {name}. Use sync or async.")
-
-
-def _plain_spec(maker: EnvMaker, vectorizer: str) -> EnvSpec:
-    if maker.settings.wrappers or not isinstance(maker.source, EnvSpec):
-        raise UsageError(
-            f"env.vectorizer={vectorizer} takes only registered envs with no wrappers. "
-            "Use sync or async."
-        )
-    return maker.source
+def _refusal(vectorizer: str, reason: str) -> UsageError:
+    return UsageError(f"env.vectorizer={vectorizer} {reason}. Use sync or async.")

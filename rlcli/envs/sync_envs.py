@@ -12,19 +12,11 @@ import gymnasium as gym
 import numpy as np
 
 from rlcli import seeding
+from rlcli.envs import restore
 from rlcli.envs.diagnosis import exited, wrong_api
-from rlcli.envs.frames import (
-    EnvFaultError,
-    FrameWriter,
-    MaskSource,
-    each_action,
-    mask_source,
-    number,
-)
-from rlcli.envs.maker import EnvMaker
-from rlcli.envs.restore import restorer_for
+from rlcli.envs.frames import EnvFaultError, FrameWriter, each_action, mask_source, number
+from rlcli.envs.maker import Env, EnvMaker
 from rlcli.envs.vector import Endings, Envs
-from rlcli.envs.wrappers import Env, time_limit
 from rlcli.spaces import Arrays, Spaces
 
 _FLAGS = bool, np.bool_
@@ -52,17 +44,20 @@ class SyncEnvs(Envs):
             self.envs = [stack.enter_context(maker.opened(**env_kwargs)) for _ in range(count)]
             self._open = stack.pop_all()
         self._write = FrameWriter(spaces, self.frames)
-        self._masks: list[MaskSource | None] = [None] * count
+        self._masks: list[Callable[[Any], Any] | None] = [None] * count
         self._infos: list[dict[str, Any]] = [{}] * count
         self._reads_info = spaces.masked or self._settings.life_loss_ends
-        self._restorer = restorer_for(maker, self.envs, spaces)
+        wanted = self._settings.restore
+        self._restore = restore.choose_method(self.envs[0]) if wanted == "auto" else wanted
+        self._log = restore.ActionLog(self.envs, spaces) if self._restore == "replay" else None
 
     @_catching_exit
     def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for index, seed in zip(indices, seeds or repeat(None), strict=False):
             if seed is not None:
                 _seed_generator_and_spaces(self.envs[index], seed)
-            self._restorer.before_reset(index, seed)
+            if self._log:
+                self._log.before_reset(index, seed)
             obs, info = self.envs[index].reset(seed=seed)
             if self.spaces.masked:
                 self._masks[index] = mask_source(self.envs[index], info)
@@ -72,7 +67,8 @@ class SyncEnvs(Envs):
     @_catching_exit
     def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
         """Step all envs, or those at `indices`."""
-        self._restorer.before_step(actions)
+        if self._log:
+            self._log.before_step(actions)
         envs, each, write = self.envs, each_action(self.spaces, actions), self._write.observation
         endings: Endings = {}
         for index in range(self.count) if indices is None else indices:
@@ -100,13 +96,8 @@ class SyncEnvs(Envs):
         return endings
 
     @_catching_exit
-    def render(self, index: int) -> tuple[np.ndarray, float | None]:
-        """An env's frame, and the frame rate that it states."""
-        env = self.envs[index]
-        return np.asarray(env.render()), env.metadata.get("render_fps")
-
-    def time_limit(self, index: int) -> int | None:
-        return time_limit(self.envs[index])
+    def apply(self, index: int, function: Callable[[Env], Any]) -> Any:
+        return function(self.envs[index])
 
     def info_values(self, index: int) -> dict[str, float]:
         """The chosen values in an env's latest info. None and NaN stand for "not known"."""
@@ -126,17 +117,26 @@ class SyncEnvs(Envs):
 
     @_catching_exit
     def state_dict(self) -> dict[str, Any] | None:
-        states = [self._restorer.save(index) for index in range(self.count)]
-        return None if any(state is None for state in states) else {"envs": states}
+        if self._restore == "never":
+            return None
+        log = self._log
+        states = [log.save(i) if log else restore.save_layers(e) for i, e in enumerate(self.envs)]
+        return None if None in states else {"envs": states}
 
     @_catching_exit
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        for index, own in enumerate(state["envs"]):
-            info = self._restorer.load(index, own, self.frames)
-            if info is None:
+        expected = copy.deepcopy(self.frames)
+        for index, (env, own) in enumerate(zip(self.envs, state["envs"], strict=True)):
+            if self._log and "actions" in own:
+                obs, info = self._log.replay(index, own)
+                self._write.observation(index, obs)
+            elif self._restore == "state_dict" and "layers" in own:
+                _, info = env.reset(seed=0)
+                restore.load_layers(env, own)
+            else:  # env.restore has changed since
                 return False
-            self._masks[index] = mask_source(self.envs[index], info)
-        return True
+            self._masks[index] = mask_source(env, info)
+        return all(np.array_equal(self.frames[name], expected[name]) for name in expected)
 
     def close(self) -> None:
         self._open.close()

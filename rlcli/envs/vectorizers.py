@@ -29,33 +29,26 @@ def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
         return settings.vectorizer
     if not maker.is_builtin:  # its cost is not known, nor whether it runs in another process
         return "sync"
-    if not settings.wrappers and _suits_native(maker):
-        return "native"
-    is_slow = settings.num_envs * _step_cost(maker) >= _WORTH_WORKERS
-    return "async" if is_slow and min(settings.num_envs, machine.cores()) > 1 else "sync"
-
-
-def _suits_native(maker: EnvMaker) -> bool:
-    settings = maker.settings
+    count, is_atari = settings.num_envs, maker.family == "Atari"
     if native.is_cartpole(maker):
-        return settings.num_envs >= _CARTPOLES_FOR_NATIVE and not settings.kwargs
-    return bool(settings.atari_preprocessing) and not native.unknown_to_atari(maker)
-
-
-def _step_cost(maker: EnvMaker) -> int:
-    if maker.family == "Atari":
-        return _ATARI_COST
+        suits_native = count >= _CARTPOLES_FOR_NATIVE and not settings.kwargs
+    else:
+        suits_native = bool(settings.atari_preprocessing) and not native.unknown_to_atari(maker)
+    if suits_native and not settings.wrappers:
+        return "native"
     costs = (cost for name, cost in _STEP_COSTS.items() if maker.name.startswith(name))
-    return next(costs, _CHEAP_COST)
+    is_slow = count * (_ATARI_COST if is_atari else next(costs, _CHEAP_COST)) >= _WORTH_WORKERS
+    return "async" if is_slow and min(count, machine.cores()) > 1 else "sync"
 
 
 def open_envs(maker: EnvMaker, spaces: Spaces, vectorizer: Vectorizer, seed: int) -> Envs:
+    count = maker.settings.num_envs
     if vectorizer == "native":
-        return native.native_envs(maker, spaces)
+        kind = native.CartPoleEnvs if native.is_cartpole(maker) else native.AtariEnvs
+        return kind(maker, spaces)
     if vectorizer == "envpool":
-        return native.envpool_envs(maker, spaces)
+        return native.EnvPool(maker, spaces)
     if vectorizer == "async":
-        count = maker.settings.num_envs
         seeds = [seeding.derive(seed, "worker", number) for number in range(count)]
         return AsyncEnvs(Workers(maker, count), spaces, count, seeds)
-    return SyncEnvs(maker, spaces, maker.settings.num_envs)
+    return SyncEnvs(maker, spaces, count)

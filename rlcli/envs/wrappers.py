@@ -35,17 +35,6 @@ def time_limit(env: Env) -> int | None:
     return min((limit._max_episode_steps for limit in limits), default=None)
 
 
-def normalizers(env: Env) -> dict[str, str]:
-    """Its wrappers that keep running statistics, by name, each with the setting to use instead."""
-    found = {}
-    for layer in nested_envs(env):
-        if isinstance(layer, gym.wrappers.NormalizeReward):
-            found[type(layer).__name__] = "env.normalize_reward=true"
-        elif isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
-            found[type(layer).__name__] = "env.normalize_obs=true"
-    return found
-
-
 def complete_reset(env: Env) -> Env:
     """Let each layer's `reset` ignore `seed` and `options` if it lacks them: wrappers pass both."""
     for layer in layers(env):

@@ -1,10 +1,14 @@
 """Evaluating an agent, in envs that training never sees."""
 
+import math
+import random
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -12,22 +16,22 @@ import numpy as np
 from rlcli import seeding
 from rlcli.algos import Agent
 from rlcli.console import say
-from rlcli.engine.rng import fork_rng
+from rlcli.engine import rng
 from rlcli.envs.async_envs import AsyncEnvs, Workers
-from rlcli.envs.builtin import ATARI_MAX_STEPS
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.sync_envs import SyncEnvs
+from rlcli.envs.wrappers import time_limit
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.episodes import Episode, summarize
-from rlcli.run.play import EvalEnvs, Watcher, play
-from rlcli.run.video import Clip as Clip
-from rlcli.run.video import record_clip
+from rlcli.policy import Policy
+from rlcli.run import video
 from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 
-_STEP_CAP = 10_000  # for envs with no time limit
+_STEP_CAP, _ATARI_STEP_CAP = 10_000, 27_000  # for envs with no time limit
 _BUILTIN_ENVS_AT_ONCE = 16
+_USUAL_FPS = 30  # for envs that state none
 # How long a worker may take to import an env, and to open it.
 IMPORT_SECONDS, OPEN_SECONDS = 60.0, 10.0
 _SLOWDOWN = 10  # on top of that, each copy may take this many times as long as the first did
@@ -38,7 +42,7 @@ class Evaluation:
     episodes: list[Episode]
     cut_short: int  # how many of them the step cap ended
     step_cap: int
-    clip: Clip | None = None  # if eval.video is on
+    clip: video.Clip | None  # if eval.video is on
 
     @property
     def returns(self) -> list[float]:
@@ -55,14 +59,12 @@ class Evaluation:
 
     @property
     def caveat(self) -> str:
-        if not self.cut_short:
-            return ""
         share = f"{self.cut_short} of {len(self.episodes)} episodes"
-        return f"{share} were cut short at {self.step_cap:,} steps."
+        return f"{share} were cut short at {self.step_cap:,} steps." if self.cut_short else ""
 
 
 class Evaluator:
-    """Evaluates a run's agent. `on_step` is called often, and may raise to stop an evaluation.
+    """Evaluates a run's agent. `on_step` is called often, and may raise to stop the run.
 
     Copies of a user's env may share a simulator, so while training's are open, evaluation's run in
     worker processes. The policy stays in this one.
@@ -77,56 +79,63 @@ class Evaluator:
         # Copies that train in separate processes may need that here too.
         is_async = maker.settings.vectorizer == "async" and not maker.is_builtin
         self._processes = self._count if is_async else 1
-        self._workers: Workers | None = None
-        self._has_second_copy: bool | None = None  # not known until it is tried
+        self._workers: Workers | None = None  # where envs are opened, if not in this process
+        self._on_step: Callable[[], None] = lambda: None
+        self._has_second_copy = None if maker.runs_users_code else True  # None until it is tried
         if settings.every and maker.runs_users_code:
             with suppress(UsageError):  # `during_training` reports it
-                self._started_workers()  # now, so that they import the env before any edit to it
+                self._start_workers()  # now, so that they import the env before any edit to it
 
     def during_training(self, on_step: Callable[[], None]) -> Evaluation | None:
         """Evaluate beside the training envs, or return None if the env allows no second copy."""
-        if not self._maker.runs_users_code:
-            return self._evaluate(on_step, None)
+        self._on_step = on_step
         if self._has_second_copy is None:
-            self._has_second_copy = self._try_second_copy(on_step)
-        return self._evaluate(on_step, self._started_workers()) if self._has_second_copy else None
+            self._has_second_copy = self._try_second_copy()
+        return self._evaluate() if self._has_second_copy else None
 
     def after_training(self, on_step: Callable[[], None], **env_kwargs: Any) -> Evaluation:
         """Evaluate once the training envs are closed."""
+        self._on_step = on_step
         if self._processes > 1:
-            return self._evaluate(on_step, self._started_workers(), **env_kwargs)
-        self.close()
-        return self._evaluate(on_step, None, **env_kwargs)
+            self._start_workers()
+        else:
+            self.close()
+        return self._evaluate(**env_kwargs)
 
-    def film(self, watch: Watcher, workers: Workers | None = None) -> None:
-        """Play the first episode in an env of its own, so that drawing cannot touch a score."""
-        self._play(replace(self._settings, episodes=1), watch, workers, render_mode="rgb_array")
+    @contextmanager
+    def film(self, max_fps: float) -> Iterator[tuple[Iterator[np.ndarray], float]]:
+        """The first episode's frames and their rate. Its env is its own, so no score changes."""
+        with self._opened(1, render_mode="rgb_array") as envs:
+            fps = envs.apply(0, attrgetter("metadata")).get("render_fps") or _USUAL_FPS
+            stride = math.ceil(fps / max_fps)
+            steps = islice(self._play(envs, 1, self._step_cap(envs)), 0, None, stride)
+            yield (np.asarray(envs.apply(0, methodcaller("render"))) for _ in steps), fps / stride
 
     def close(self) -> None:
         if self._workers:
             self._workers.close()
             self._workers = None
 
-    def _started_workers(self) -> Workers:
+    def _start_workers(self) -> Workers:
         self._workers = self._workers or Workers(self._maker, self._processes)
         return self._workers
 
-    def _try_second_copy(self, on_step: Callable[[], None]) -> bool:
+    def _try_second_copy(self) -> bool:
         """Make, reset and step the envs once. One that waits for training's lock times out."""
 
         def wait(seconds: float, start: float) -> None:
-            on_step()
+            self._on_step()
             if time.monotonic() > start + seconds:
                 raise TimeoutError(f"it did not start within {seconds:.0f} s")
 
         allowance = _SLOWDOWN * self._count * self._maker.probe_seconds
         try:
-            workers = self._started_workers()
+            workers = self._start_workers()
             workers.on_wait = partial(wait, IMPORT_SECONDS, time.monotonic())
             workers.wait_for_imports()
             workers.on_wait = partial(wait, OPEN_SECONDS + allowance, time.monotonic())
-            one_step = replace(self._settings, episodes=self._count, max_steps=1)
-            self._play(one_step, lambda envs: None, workers)
+            with self._opened(self._count) as envs:
+                list(self._play(envs, self._count, step_cap=1))
         except Exception as error:
             self.close()
             say(
@@ -136,41 +145,83 @@ class Evaluator:
             return False
         return True
 
-    def _evaluate(
-        self, on_step: Callable[[], None], workers: Workers | None, **env_kwargs: Any
-    ) -> Evaluation:
-        if workers:
-            workers.on_wait = on_step
-        evaluation = self._play(self._settings, lambda envs: on_step(), workers, **env_kwargs)
-        if not self._settings.video:
-            return evaluation
-        return replace(evaluation, clip=record_clip(partial(self.film, workers=workers), on_step))
+    def _evaluate(self, **env_kwargs: Any) -> Evaluation:
+        if self._workers:
+            self._workers.on_wait = self._on_step
+        with self._opened(self._count, **env_kwargs) as envs:
+            cap = self._step_cap(envs)
+            played = chain.from_iterable(self._play(envs, self._settings.episodes, cap))
+            _, episodes, cut_short = zip(*sorted(played), strict=True)
+        clip = video.record_clip(self.film) if self._settings.video else None
+        return Evaluation(list(episodes), sum(cut_short), cap, clip)
+
+    @contextmanager
+    def _opened(self, count: int, **env_kwargs: Any) -> Iterator[SyncEnvs | AsyncEnvs]:
+        agent, spaces = self._agent, self._agent.blueprint.spaces
+        seeds = [seeding.derive(self._seed, "eval globals", number) for number in range(count)]
+        try:
+            with rng.fork_rng(agent.device, seeds[0]), agent.inferring():
+                if self._workers:
+                    yield (remote := AsyncEnvs(self._workers, spaces, count, seeds, **env_kwargs))
+                    remote.close_envs()  # after an error, `close` does it
+                else:
+                    with closing(SyncEnvs(self._maker, spaces, count, **env_kwargs)) as envs:
+                        yield envs
+        except EnvFaultError as fault:
+            raise RunError(f"{self._maker.name}, in evaluation: {fault.problem}.") from None
+
+    def _step_cap(self, envs: SyncEnvs | AsyncEnvs) -> int:
+        if self._settings.max_steps != "auto":
+            return self._settings.max_steps
+        usual = _ATARI_STEP_CAP if self._maker.family == "Atari" else _STEP_CAP
+        return envs.apply(0, time_limit) or usual
 
     def _play(
-        self, settings: EvalSettings, watch: Watcher, workers: Workers | None, **env_kwargs: Any
-    ) -> Evaluation:
-        agent, maker, count = self._agent, self._maker, min(self._count, settings.episodes)
-        seeds = [seeding.derive(self._seed, "eval globals", number) for number in range(count)]
-        with fork_rng(agent.device, seeds[0]), agent.inferring(), ExitStack() as stack:
-            envs: EvalEnvs
-            if workers:
-                stack.callback(self.close)  # after an error, answers may be left unread
-                envs = AsyncEnvs(workers, agent.blueprint.spaces, count, seeds, **env_kwargs)
-            else:
-                envs = SyncEnvs(maker, agent.blueprint.spaces, count, **env_kwargs)
-                stack.callback(envs.close)
-            cap = settings.max_steps
-            if cap == "auto":
-                usual = ATARI_MAX_STEPS if maker.family == "Atari" else _STEP_CAP
-                cap = envs.time_limit(0) or usual
-            try:
-                episodes, cut_short = play(agent, envs, settings, self._seed, cap, watch)
-            except EnvFaultError as fault:
-                raise RunError(f"{maker.name}, in evaluation: {fault.problem}.") from None
-            if isinstance(envs, AsyncEnvs):
-                envs.close_envs()
-                stack.pop_all()
-        return Evaluation(episodes, cut_short, cap)
+        self, envs: SyncEnvs | AsyncEnvs, episodes: int, step_cap: int
+    ) -> Iterator[list[tuple[int, Episode, bool]]]:
+        """At each observation, yield the episodes just over: number, episode, and if cut short.
+
+        Episode i always has the same seed, and env i % count plays it to its end. So the result
+        does not depend on how many alike envs play, and favours neither short episodes nor envs.
+        """
+        policy, device, rows = Policy(self._agent), self._agent.device, set(range(envs.count))
+        shares = [iter(range(index, episodes, envs.count)) for index in range(envs.count)]
+        playing: dict[int, int] = {}  # the number of the episode that each env is in
+        returns, lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        action_seeds = random.Random(seeding.derive(self._seed, "eval actions"))
+
+        def start(indices: Iterable[int]) -> None:
+            for index in indices:
+                if (number := next(shares[index], None)) is not None:
+                    envs.reset([index], [seeding.derive(self._seed, "eval", number)])
+                    policy.reset([index])
+                    playing[index], returns[index], lengths[index] = number, 0, 0
+            envs.check(ended=rows - playing.keys())
+
+        start(range(envs.count))
+        yield []
+        while playing:
+            self._on_step()
+            if self._settings.deterministic:
+                actions = policy.act_on_frames(envs.frames, True)
+            else:  # with seeds of their own, since envs may draw from torch's generator, or seed it
+                theirs = rng.get_torch_state(device)
+                rng.seed_torch(device, action_seeds.getrandbits(32))
+                actions = policy.act_on_frames(envs.frames, False)
+                rng.set_torch_state(device, theirs)
+            endings = envs.step(actions, list(playing))
+            envs.check(ended=endings.keys() | rows - playing.keys())
+            returns += envs.reward
+            lengths += 1
+            over = [index for index in playing if index in endings or lengths[index] >= step_cap]
+            finished = []
+            for index in over:
+                info = endings[index] if index in endings else envs.info_values(index)
+                episode = Episode(float(returns[index]), int(lengths[index]), info)
+                finished.append((playing.pop(index), episode, index not in endings))
+            if over:
+                start(over)
+            yield finished
 
 
 def require_fit(spaces: Spaces, maker: EnvMaker) -> None:

@@ -273,10 +273,8 @@ def test_an_entry_point_in_the_main_script_reaches_workers():
 
 
 @pytest.fixture
-def minatar_like(write, monkeypatch):
+def minatar_like(write):
     """A package that registers its envs only on request, and declares that as a plugin."""
-    monkeypatch.setattr(gym, "registry", registry := dict(gym.registry))
-    monkeypatch.setattr(gym.envs.registration, "registry", registry)
     write("mini", "def register_envs(): gymnasium.register('Mini/Toy-v0', space_envs.Toy)\n")
     write("other", "def register_all(): pass\n")
     Path("mini-1.dist-info").mkdir()
@@ -284,6 +282,8 @@ def minatar_like(write, monkeypatch):
     Path("mini-1.dist-info/entry_points.txt").write_text(
         "[gymnasium.envs]\nMiniToys = mini:register_envs\n"
     )
+    yield
+    gym.registry.pop("Mini/Toy-v0", None)
 
 
 def test_a_package_that_registers_on_request_is_asked(minatar_like):
