@@ -42,7 +42,7 @@ class Policy:
         self.agent, self.spaces = agent, agent.blueprint.spaces
         self._device = agent.device
         self._needs_past = agent.is_recurrent or self.spaces.frame_stack > 1
-        self._remembers = self._needs_past or bool(agent.state_sizes)  # such as smoothed noise
+        self._has_state = self._needs_past or bool(agent.state_sizes)  # such as smoothed noise
         # Inference mode is quicker, but a user's module could not learn from a tensor it kept.
         self._without_gradients = torch.no_grad if foreign_classes(agent) else torch.inference_mode
         self._history: History | None = None
@@ -74,7 +74,7 @@ class Policy:
 
     @property
     def state(self) -> tuple[History | None, set[int]]:
-        """A copy of what is remembered of the episode. Assign it to go back there."""
+        """A copy of the episode's stacked frames and recurrent state. Assign it to go back."""
         return copy.deepcopy((self._history, self._starting))
 
     @state.setter
@@ -161,7 +161,7 @@ class Policy:
 
     def _inputs(self, frames: Arrays) -> tuple[Tensors, Tensors]:
         obs = {name: array[:, None] for name, array in frames.items()}
-        if not self._remembers:
+        if not self._has_state:
             return self._tensors(obs), {}
         count, history = len(next(iter(frames.values()))), self._history
         if history is not None and history.count != count and self._needs_past:

@@ -103,7 +103,7 @@ class Evaluator:
         return self._evaluate(**env_kwargs)
 
     @contextmanager
-    def film(self, max_fps: float) -> Iterator[tuple[Iterator[np.ndarray], float]]:
+    def render(self, max_fps: float) -> Iterator[tuple[Iterator[np.ndarray], float]]:
         """The first episode's frames and their rate. Its env is its own, so no score changes."""
         with self._opened(1, render_mode="rgb_array") as envs:
             fps = envs.apply(0, attrgetter("metadata")).get("render_fps") or _USUAL_FPS
@@ -152,7 +152,7 @@ class Evaluator:
             cap = self._step_cap(envs)
             played = chain.from_iterable(self._play(envs, self._settings.episodes, cap))
             _, episodes, cut_short = zip(*sorted(played), strict=True)
-        clip = video.record_clip(self.film) if self._settings.video else None
+        clip = video.record_clip(self.render) if self._settings.video else None
         return Evaluation(list(episodes), sum(cut_short), cap, clip)
 
     @contextmanager

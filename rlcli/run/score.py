@@ -84,7 +84,7 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     with computing(device, threads), closing(evaluator):
         agent.to(device)
         if video_path:
-            write_output(video_path, video.record_mp4(evaluator.film))
+            write_output(video_path, video.record_mp4(evaluator.render))
         played = evaluator.after_training(lambda: None, **shown)
     returns = played.returns
     return {

@@ -23,7 +23,7 @@ _VIDEO_FPS = 60
 _CLIP_FPS, _CLIP_FRAMES, _CLIP_SIDE = 15, 150, 320
 
 # From the highest frame rate that is wanted, to an episode's frames and their rate.
-Film = Callable[[float], AbstractContextManager[tuple[Iterator[np.ndarray], float]]]
+Renderer = Callable[[float], AbstractContextManager[tuple[Iterator[np.ndarray], float]]]
 
 
 class Clip(NamedTuple):
@@ -86,11 +86,11 @@ def _rendering(maker: EnvMaker, mode: str, setting: str) -> Iterator[Env]:
         raise UsageError(f"{setting} needs {maker.name} to take a render_mode argument.") from None
 
 
-def record_mp4(film: Film) -> bytes:
+def record_mp4(render: Renderer) -> bytes:
     """A whole episode, as the contents of a video file."""
     from imageio_ffmpeg import write_frames
 
-    with film(_VIDEO_FPS) as (frames, fps), TemporaryDirectory() as folder:
+    with render(_VIDEO_FPS) as (frames, fps), TemporaryDirectory() as folder:
         path, first = Path(folder, "episode.mp4"), next(frames)
         # ffmpeg scales an odd side up to an even one, which H.264 needs.
         options = ["-preset", "veryfast", "-vf", "scale=ceil(iw/2)*2:ceil(ih/2)*2"]
@@ -103,12 +103,12 @@ def record_mp4(film: Film) -> bytes:
         return path.read_bytes()
 
 
-def record_clip(film: Film) -> Clip:
+def record_clip(render: Renderer) -> Clip:
     """The start of an episode, as an animated image."""
     from PIL import Image
 
     images, gif = [], io.BytesIO()
-    with film(_CLIP_FPS) as (frames, fps):
+    with render(_CLIP_FPS) as (frames, fps):
         for image in map(Image.fromarray, islice(frames, _CLIP_FRAMES)):
             image.thumbnail((_CLIP_SIDE, _CLIP_SIDE))
             images.append(image.quantize(method=Image.Quantize.FASTOCTREE))
