@@ -2,6 +2,7 @@
 
 import ast
 import dis
+import gc
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,19 +17,20 @@ import gymnasium
 import numpy as np
 
 from rlcli.store import trust
-from rlcli.user_modules import sources
+from rlcli.user_modules import add_working_folder, sources
 from rlcli.user_modules.ownership import digest
 
 Fingerprint = dict[str, str]  # a digest by module name
 
 
 def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
-    """Of the user's modules that `config` and `objects` use. Nothing is imported.
+    """Digest the user's modules that `config` and `objects` use, without importing them.
 
     `objects` are factories, classes or entry points. What they hold that is in no module, such as
     a lambda's code and captured values, goes under "<script>".
     """
-    paths = [*trust.imports(config), *(item for item in objects if isinstance(item, str))]
+    add_working_folder(named := trust.imports(config))
+    paths = [*named, *(item for item in objects if isinstance(item, str))]
     names = [path[len("__main__:") :] for path in paths if path.startswith("__main__")]
     objects += tuple(getattr(sys.modules["__main__"], name, None) for name in names)
     reader = _Reader()
@@ -49,10 +51,8 @@ def _module_digest(spec: ModuleSpec | None, file: Path) -> str:
     notes = vars(spec) if spec else {}
     if "rlcli_digest" not in notes:
         source = Path(notes.get("origin") or file).read_bytes()
-        with suppress(
-            SyntaxError, ValueError, RecursionError
-        ):  # without comments, layout and line ends
-            source = ast.unparse(ast.parse(source)).encode()
+        with suppress(SyntaxError, ValueError, RecursionError):
+            source = ast.unparse(ast.parse(source)).encode()  # without comments and layout
         notes["rlcli_digest"] = digest(source)[:16]
     return str(notes["rlcli_digest"])
 
@@ -98,8 +98,6 @@ def _parts(value: Any) -> Any:
             code, scope = value.__code__, value.__globals__
             used = {name: scope.get(name) for name in _operands(code, "LOAD_GLOBAL")}
             return code, value.__defaults__, value.__kwdefaults__, value.__closure__, used
-        case CellType() if value != CellType():  # it is not empty
-            return [value.cell_contents]
         case CodeType():
             modules = [f"{name}:_" for name in _operands(value, "IMPORT_NAME")]
             return value.co_code, value.co_names, value.co_consts, modules
@@ -108,14 +106,8 @@ def _parts(value: Any) -> Any:
         case type():
             members = vars(value).items()
             return value.__bases__, {k: v for k, v in members if callable(v) or k[0] != "_"}
-        case partial():
-            return value.func, value.args, value.keywords
-        case MethodType():
-            return value.__func__, value.__self__
-        case staticmethod() | classmethod():
-            return [value.__func__]
-        case property():
-            return [value.fget]
+        case CellType() | MethodType() | partial() | property() | staticmethod() | classmethod():
+            return gc.get_referents(value)  # what it wraps
         case np.ndarray() if value.dtype != object:
             return value.shape, digest(value.tobytes())
         case dict():

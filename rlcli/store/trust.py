@@ -31,7 +31,9 @@ def remember(config: Mapping[str, Any], run_path: Path) -> None:
     """Record that `config` is this user's own, and the folders that its modules were found in."""
     if run_around(run_path) != run_path.resolve():  # the run is new, not someone's being resumed
         claim(run_path)
-    folders = sorted({folder for path in imports(config) for folder in _folders(path)})
+    modules = filter(None, map(sources.find, imports(config)))
+    specs = (sources.loaded(module.name) or module for module in modules)
+    folders = sorted({folder for spec in specs for folder in sources.folders_of(spec)})
     with suppress(OSError):  # then loading the run takes trust=true, which is no reason to stop
         records = _records(config)
         records.mkdir(parents=True, exist_ok=True)
@@ -41,42 +43,41 @@ def remember(config: Mapping[str, Any], run_path: Path) -> None:
 def require(
     config: Mapping[str, Any], where: Path, trust: bool, *, networks_only: bool = False
 ) -> None:
-    """Refuse a stranger's config that names code, and make the run's own modules importable."""
+    """Refuse a stranger's config that names code, and make the run's own modules importable.
+
+    Those come from the folders that it was trained from. The working folder may replace one that
+    is gone if the user passes `trust` or has moved the run there. With both, it comes first.
+    """
     named = imports({key: config.get(key) for key in NETWORK_KEYS} if networks_only else config)
     folders = _recorded_folders(config, where) if imports(config) else []
-    if named and folders is None and not trust:
+    if folders is None and named and not trust:
         raise UsageError(
             f"{where} was not made by you here, or has been edited, and opening it would import "
             f"and run: {', '.join(map(repr, named))}. If you trust it, pass trust=true."
         )
-    here, parents = os.getcwd(), where.resolve().parents
-    # If so, the working folder may be the run's project, moved or copied.
+    here, parents, folders = os.getcwd(), where.resolve().parents, folders or []
     has_moved_here = Path(here) in parents and not any(is_own(config, p) for p in (where, *parents))
     if trust:
-        prefer(here)
-    for folder in folders or ():
+        folders = [here, *folders] if has_moved_here else [*folders, here]
+    for folder in reversed(folders):
         prefer(folder)
-    if trust and has_moved_here:
-        prefer(here)
     if folders and not trust:
-        for name in {*map(_top, named)}:
-            _require_recorded(name, folders, has_moved_here)
+        _require_in(folders, named, has_moved_here)
     sources.require_no_rivals(named)
 
 
-def _require_recorded(name: str, folders: list[str], has_moved_here: bool) -> None:
-    """Refuse another project's module in place of a run's own, which has left its `folders`."""
-    found = sources.own_spec(name, os.getcwd())
-    if not (found and found.origin) or sources.library_spec(name):
-        return
-    if not has_moved_here and set(sources.folders_of(found)).isdisjoint(folders):
-        raise UsageError(
-            f"The run was made with a module {name} that has left {folders[0]}. "
-            f"If {found.origin} is that module, pass trust=true."
-        )
-    rival = PathFinder.find_spec(name, [os.getcwd()])
-    if has_moved_here and rival and rival.origin != found.origin:
-        say(f"Using the run's own {found.origin}. With trust=true, it takes {rival.origin}.")
+def _require_in(folders: list[str], named: list[str], has_moved_here: bool) -> None:
+    """Refuse another project's module in place of one that has left the run's `folders`."""
+    modules = {spec.name: spec for spec in map(sources.find, named) if spec and spec.origin}
+    for name, spec in modules.items():
+        if not has_moved_here and set(sources.folders_of(spec)).isdisjoint(folders):
+            raise UsageError(
+                f"The run was made with a module {name} that has left {folders[0]}. "
+                f"If {spec.origin} is that module, pass trust=true."
+            )
+        rival = PathFinder.find_spec(name, [os.getcwd()])
+        if has_moved_here and rival and rival.origin != spec.origin:
+            say(f"Using the run's own {spec.origin}. With trust=true, it takes {rival.origin}.")
 
 
 def is_own(config: Mapping[str, Any], run_path: Path) -> bool:
@@ -95,11 +96,11 @@ def _recorded_folders(config: Mapping[str, Any], where: Path) -> list[str] | Non
         if place in records:
             return records[place]
     # The run has moved, and two projects can make the same config from different modules.
-    launched_in = [RunFolder(place).read_origin().get("launch_folder") for place in places[:3]]
-    for folder in (*launched_in, os.getcwd()):
-        if matches := [folders for folders in records.values() if folder in folders]:
-            return matches[0]
-    return next(iter(records.values()), None)
+    clues = [os.getcwd()]
+    with suppress(UsageError):  # origin.json may be a symlink, as in a model hub's cache
+        clues[:0] = [RunFolder(p).read_origin().get("launch_folder", "") for p in places[:3]]
+    matches = [folders for clue in clues for folders in records.values() if clue in folders]
+    return next(iter(matches or records.values()), None)
 
 
 def imports(config: Mapping[str, Any]) -> list[str]:
@@ -125,15 +126,6 @@ def _is_import(text: str, keys: tuple[str, ...]) -> bool:
         return ":" in text
     # Any setting of a network may take a class, so no list of such settings has to be kept whole.
     return keys[0] in NETWORK_KEYS and keys != ("algo", "name") and bool(_DOTTED_NAME.match(text))
-
-
-def _top(path: str) -> str:
-    return re.split("[.:]", path)[0]
-
-
-def _folders(path: str) -> list[str]:
-    """The user's folders that `path` was, or would be, imported from."""
-    return sources.folders_of(sources.loaded(_top(path)) or sources.own_spec(_top(path)))
 
 
 def _records(config: Mapping[str, Any]) -> Path:

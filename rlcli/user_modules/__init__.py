@@ -7,7 +7,6 @@ the user named is found there. It goes last, where it cannot hide a library.
 import importlib
 import os
 import pkgutil
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -73,42 +72,27 @@ def add_working_folder(paths: Iterable[str]) -> None:
 
 def _importable(path: str) -> str:
     """Put the folder of the user's module on `sys.path`, and return the path to import it by."""
-    name, here = re.split("[.:]", path)[0], os.getcwd()
-    if not (own := sources.own_spec(name, here)):
+    if not (spec := sources.find(path)):
         return path
-    library = sources.library_spec(name)
-    if library and (own.origin is None or _means_library(path, library)):
-        return path
-    if here in sources.folders_of(own) and here not in sys.path:
+    if (here := os.getcwd()) in sources.folders_of(spec) and here not in sys.path:
         if is_strangers(Path(here)):
             raise UsageError(
-                f"{name} would be imported from {here}, a run's folder that was not made by you "
-                "here. If you trust it, pass trust=true."
+                f"{spec.name} would be imported from {here}, a run's folder that was not made by "
+                "you here. If you trust it, pass trust=true."
             )
         sys.path.append(here)
     sources.require_no_rivals([path])
-    return f"{sources.ALIAS}.{path}" if library else path
-
-
-def _means_library(path: str, library: ModuleSpec) -> bool:
-    """Whether `path` names something in a library, and not in the user's file of that name."""
-    if "-packages" not in str(library.origin):  # the standard library holds no env or network
-        return False
-    try:
-        pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        return isinstance(error, ValueError)  # an env id, which is no attribute
-    return True
+    return f"{sources.ALIAS}.{path}" if sources.library(path) else path
 
 
 def prefer(folder: str) -> None:
     """Import from `folder` ahead of the user's other folders that hold the same names."""
-
-    def names(entry: str) -> set[str]:
-        return {path.stem for path in Path(entry).glob("[!._]*") if path.suffix in ("", ".py")}
-
-    rivals = [e for e in sources.user_folders() if e != folder and names(e) & names(folder)]
+    rivals = [e for e in sources.user_folders() if e != folder and _names(e) & _names(folder)]
     sys.path[:] = dict.fromkeys([*(e for e in sys.path if e not in rivals), folder, *rivals])
+
+
+def _names(folder: str) -> set[str]:
+    return {path.stem for path in Path(folder).glob("[!._]*") if path.suffix in ("", ".py")}
 
 
 @contextmanager

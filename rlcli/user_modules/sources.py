@@ -1,9 +1,10 @@
-"""Telling the user's modules from libraries, and finding their files without importing them."""
+"""Telling the user's modules from libraries, and finding their files without running them."""
 
 import ast
 import filecmp
 import importlib.util
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -43,21 +44,43 @@ def loaded(name: str) -> ModuleSpec | None:
     return spec if folders_of(spec) else None
 
 
-def own_spec(name: str, *more_folders: str) -> ModuleSpec | None:
-    """The top-level module `name` in the user's folders."""
-    folders = [*user_folders(), *more_folders]
-    return None if name in _NEVER_OWN else PathFinder.find_spec(name, folders)
+def library(path: str) -> ModuleSpec | None:
+    """The library that has the first name of an import path."""
+    return None if folders_of(spec := _usual_spec(path)) else spec
 
 
-def library_spec(name: str) -> ModuleSpec | None:
-    """The library that `import name` gives, if it gives one."""
-    return None if folders_of(spec := _usual_spec(name)) else spec
+def find(path: str, is_named: bool = True) -> ModuleSpec | None:
+    """The user's top-level module behind an import path, or None if it is a library's.
+
+    A module that is only imported by another follows Python's rules. One that the user named may
+    also be in the working folder, and beats a library of its name that lacks what `path` names.
+    """
+    if _top(path) in _NEVER_OWN:
+        return None
+    own = PathFinder.find_spec(_top(path), user_folders() + ([os.getcwd()] if is_named else []))
+    if not (rival := library(path)):
+        return own or _usual_spec(path)  # an editable install is in none of the folders
+    return own if is_named and own and own.origin and not _holds(rival, path) else None
 
 
-def _usual_spec(name: str) -> ModuleSpec | None:
+def _top(path: str) -> str:
+    return re.split("[.:]", path)[0]
+
+
+def _usual_spec(path: str) -> ModuleSpec | None:
     with suppress(ValueError):  # a loaded module may have no spec
-        return None if name in _NEVER_OWN else importlib.util.find_spec(name)
+        return importlib.util.find_spec(_top(path))
     return None
+
+
+def _holds(library: ModuleSpec, path: str) -> bool:
+    if "-packages" not in str(library.origin):  # the standard library holds no env or network
+        return False
+    try:
+        pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        return isinstance(error, ValueError)  # an env id, which is no attribute
+    return True
 
 
 def files(paths: Iterable[str]) -> dict[str, Path]:
@@ -84,13 +107,9 @@ def require_no_rivals(paths: Iterable[str]) -> None:
 
 
 def _specs(path: str, is_named: bool) -> Iterator[ModuleSpec]:
-    """The user's packages and module along a path. Only one that they named beats a library."""
+    """The user's packages and module along an import path."""
     name, *parts = re.split("[.:]", path)
-    spec = own_spec(name)
-    if not library_spec(name):
-        spec = spec or _usual_spec(name)  # as an editable install gives it
-    elif not is_named:
-        return
+    spec = find(path, is_named)
     while spec:
         yield spec
         if not (parts and (folders := spec.submodule_search_locations)):

@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from run_tools import Command, small
+from run_tools import Command, read_json, small
 
 import rlcli
 from rlcli.store.fingerprint import edited, fingerprint
@@ -122,6 +122,14 @@ def test_resume_names_an_edit_and_resets_best_and_report_keeps_the_runs_apart():
     assert find_checkpoint("runs/1", "best").policy["eval_return"] == 1
     assert find_checkpoint("runs/1", "earlier-best").policy["eval_return"] == 100
     assert len(rlcli.report("runs")["envs"][0]["groups"]) == 2
+
+
+@pytest.mark.parametrize("word", ["algo.activation=parts.Tanh", "env.wrappers=[parts.Wrapper]"])
+def test_a_module_that_is_imported_after_the_env_is_covered_too(word):
+    Path("parts.py").write_text("from gymnasium import Wrapper\nfrom torch.nn import Tanh\n")
+    Command("train", *small("a2c", f"env=CartPole steps=8 out=run {word}")).ends(0)
+    assert list(read_json("run", "origin.json")["code"]) == ["parts"]
+    assert "code has changed" not in Command("resume", "run", "steps=16").ends(0)
 
 
 def test_report_keeps_lambdas_and_runs_resumed_with_other_settings_apart():

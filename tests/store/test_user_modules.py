@@ -96,6 +96,17 @@ def test_a_named_module_beats_a_library_and_leaves_it_alone(name, monkeypatch):
     Command("eval", ".").ends(0)
 
 
+def test_a_module_with_a_librarys_name_is_not_replaced_either(monkeypatch):
+    first, second = project("first", 1), project("second", 2)
+    for folder in second, first:
+        (folder / "my_env.py").rename(folder / "test.py")
+    monkeypatch.chdir(first)
+    Command("train", *(word.replace("my_env", "test") for word in WORDS)).ends(0)
+    (first / "test.py").unlink()
+    monkeypatch.chdir(second)
+    assert "has left" in Command("eval", first / "run").ends(2)
+
+
 def test_a_library_that_has_the_name_beats_a_stray_file():
     Path("gymnasium.py").write_text("raise RuntimeError")
     Command("train", *small("a2c", "env.wrappers=[gymnasium.wrappers.FlattenObservation]")).ends(0)
