@@ -11,7 +11,7 @@ from rlcli.errors import UsageError, missing_extra, suggestion
 from rlcli.paths import user_path
 from rlcli.reports.comparison import RETURNS, Report, RunRow, compare
 from rlcli.reports.groups import env_of, is_under, partition
-from rlcli.reports.runs import Reader, Record, find_runs, logged_metrics
+from rlcli.reports.runs import Record, find_runs, logged_metrics, read_run
 from rlcli.reports.tables import as_csv
 from rlcli.settings import Auto, Count, Section
 from rlcli.settings.checking import parse
@@ -50,8 +50,8 @@ def make_report(folders: Sequence[Path], options: ReportOptions) -> Report:
     """Compare each env's runs on their own, since returns of different envs share no scale."""
     if options.metric in ("step", "seconds"):
         raise UsageError(f"metric={options.metric} is an axis. Name a curve, such as eval/return.")
-    reader = Reader([options.metric] if options.metric else RETURNS)
-    records = [reader.read(path) for path in find_runs(map(user_path, folders))]
+    metrics = (options.metric,) if options.metric else RETURNS
+    records = [read_run(path, metrics) for path in find_runs(map(user_path, folders))]
     if not records:
         raise UsageError(f"There is no run under {', '.join(map(str, folders))}.")
     readable = [record for record in records if record.settings]

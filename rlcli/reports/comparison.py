@@ -4,22 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Literal
 
 import numpy as np
 
-from rlcli.reports import groups as grouping
-from rlcli.reports.curves import AXES, Curve, curve, score_at
-from rlcli.reports.groups import Cohort
-from rlcli.reports.runs import Record, Status, written
-from rlcli.reports.statistics import Interval, improvement, iqm, iqm_interval
+from rlcli.reports.groups import Cohort, cohorts, distinct, env_of
+from rlcli.reports.runs import Record, Status
+from rlcli.reports.statistics import AXES, Curve, Interval, curve, improvement, iqm, iqm_interval
 
 EVAL_RETURN, TRAIN_RETURN = RETURNS = "eval/return", "train/return"
 LEADERS = 10  # the groups that get curves and are compared in pairs
 _SAME_BUDGET = 1.05  # equal budgets differ a little once rounded up to whole rollouts
 _FEW_SEEDS = 5
-
-Step = int | Literal["auto", "final"]
 
 
 @dataclass(frozen=True)
@@ -88,33 +83,33 @@ class Report:
     ungrouped: list[RunRow]  # runs with no config to read
 
     @property
+    def groups(self) -> list[tuple[Comparison, Group]]:
+        return [(env, group) for env in self.envs for group in env.groups]
+
+    @property
     def runs(self) -> list[RunRow]:
-        grouped = [run for env in self.envs for group in env.groups for run in group.runs]
-        return grouped + self.ungrouped
+        return [run for _, group in self.groups for run in group.runs] + self.ungrouped
 
 
 def compare(
-    records: Sequence[Record], metric: str | None, wanted: Step, ignore: Collection[str]
+    records: Sequence[Record], metric: str | None, wanted: int | str, ignore: Collection[str]
 ) -> Comparison:
-    """`records` share an env. With no `metric`, they are compared by return."""
-    cohorts = grouping.cohorts(records, ignore)
-    distinct = {run for cohort in cohorts for run in _distinct(cohort)}
-    basis = _basis(distinct)
+    """`records` share an env. `metric` and `wanted` are the report's metric= and step=."""
+    found = cohorts(records, ignore)
+    basis = _basis([run for cohort in found for run in distinct(cohort.records)])
     ends = [run.steps for run in basis] or [0]
     unequal = max(ends) > _SAME_BUDGET * min(ends)
     step = wanted if isinstance(wanted, int) else None
     if wanted == "auto" and (unequal or any(run.status != "finished" for run in basis)):
         step = min(ends)
-    scored_by = metric or _return_metric(basis, step)
+    # Evaluations, unless the training log gives more runs a score.
+    coverage = {m: sum(_score(run, m, step) is not None for run in basis) for m in RETURNS}
+    scored_by = metric or max(RETURNS, key=lambda name: coverage[name])
 
-    keys = grouping.differing(cohorts)
-    ranked = [
-        (_group(cohort, label, keys, distinct, scored_by, step), cohort)
-        for cohort, label in zip(cohorts, grouping.labels(cohorts), strict=True)
-    ]
+    ranked = [(_group(cohort, scored_by, step), cohort) for cohort in found]
     ranked.sort(key=lambda pair: np.inf if pair[0].iqm is None else -pair[0].iqm)
     for group, cohort in ranked[:LEADERS]:
-        drawn = _basis([run for run in cohort.records if run in distinct])
+        drawn = _basis(distinct(cohort.records))
         curves = (curve(drawn, m, axis) for m in ([metric] if metric else RETURNS) for axis in AXES)
         group.curves = [found for found in curves if found]
     groups = [group for group, _ in ranked]
@@ -131,14 +126,7 @@ def compare(
         where = "at their own ends" if step is None else f"at step {step:,}"
         budgets = f"{min(ends):,} to {max(ends):,} steps"
         warnings.insert(0, f"Budgets are unequal ({budgets}). Runs are compared {where}.")
-    env = grouping.env_of(records[0])
-    return Comparison(env, scored_by, step, unequal, warnings, groups, pairs)
-
-
-def _distinct(cohort: Cohort) -> Iterator[Record]:
-    """The furthest run of each seed: a repeat is no new evidence, yet would narrow intervals."""
-    for repeats in grouping.by_seed(cohort.records):
-        yield max(repeats, key=lambda r: (r.status == "finished", r.status != "failed", r.steps))
+    return Comparison(env_of(records[0]), scored_by, step, unequal, warnings, groups, pairs)
 
 
 def _basis(records: Collection[Record]) -> list[Record]:
@@ -152,39 +140,25 @@ def _score(record: Record, metric: str, step: int | None) -> float | None:
         return None
     if metric == EVAL_RETURN and record.final_return is not None and step in (None, record.steps):
         return record.final_return
-    return score_at(record, metric, record.steps if step is None else step)
+    return record.score_at(metric, record.steps if step is None else step)
 
 
-def _return_metric(basis: Sequence[Record], step: int | None) -> str:
-    """Evaluations, unless the training log gives more runs a score."""
-    return max(RETURNS, key=lambda name: sum(_score(r, name, step) is not None for r in basis))
-
-
-def _group(
-    cohort: Cohort,
-    label: str,
-    keys: Sequence[str],
-    distinct: Collection[Record],
-    metric: str,
-    step: int | None,
-) -> Group:
-    rows = []
+def _group(cohort: Cohort, metric: str, step: int | None) -> Group:
+    counted, rows = set(distinct(cohort.records)), []
     for run in cohort.records:
-        if run not in distinct:
+        if run not in counted:
             rows.append(RunRow.of(run, note="repeats a seed"))
         elif (score := _score(run, metric, step)) is None:
             where = "its end" if step is None else f"step {step:,}"
             rows.append(RunRow.of(run, note=f"has no {metric} at {where}"))
         else:
             rows.append(RunRow.of(run, score))
-    settings = {k: written(cohort.settings[k]) for k in keys if k in cohort.settings}
     scores = [row.score for row in rows if row.score is not None]
-    group = Group(label, settings, rows, scores)
+    group = Group(cohort.label, cohort.settings, rows, scores)
     if scores:
-        group.mean, group.iqm = float(np.mean(scores)), float(iqm(np.array(scores)))
+        group.mean, group.iqm = float(np.mean(scores)), float(iqm(scores))
     if len(scores) > 1:
-        low, high = iqm_interval(np.array(scores)).tolist()
-        group.iqm_ci95 = low, high
+        group.iqm_ci95 = tuple(iqm_interval(scores).tolist())
     return group
 
 

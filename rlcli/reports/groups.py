@@ -19,8 +19,9 @@ T = TypeVar("T")
 
 @dataclass
 class Cohort:
-    settings: dict[str, Any]  # all that its runs were grouped by
+    settings: dict[str, Any]  # those that its runs were grouped by
     records: list[Record]
+    label: str = ""
 
 
 def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -36,59 +37,70 @@ def env_of(record: Record) -> str:
 
 
 def cohorts(records: Sequence[Record], ignore: Collection[str]) -> list[Cohort]:
+    """The labelled groups. Each keeps only the settings that differ among them."""
     left_out = {*_BOOKKEEPING, *_INCIDENTAL, *ignore}
     keys = {key for record in records for key in record.settings}
     kept = sorted(key for key in keys if not any(is_under(key, other) for other in left_out))
-    found = [
+    groups = [
         Cohort({key: runs[0].settings[key] for key in kept if key in runs[0].settings}, runs)
-        for runs in partition(records, lambda run: repr([_value(run.settings, k) for k in kept]))
+        for runs in partition(records, lambda run: tuple(_value(run, key) for key in kept))
     ]
     for key in _INCIDENTAL:
         if key not in ignore:
-            found = [part for cohort in found for part in _split_if_seeds_repeat(cohort, key)]
-    return found
+            groups = [part for group in groups for part in _split_if_seeds_repeat(group, key)]
+    _label(groups)
+    differing = _differing(groups)
+    for group in groups:
+        group.settings = {k: written(group.settings[k]) for k in differing if k in group.settings}
+    return groups
 
 
 def is_under(key: str, parent: str) -> bool:
     return f"{key}.".startswith(f"{parent}.")
 
 
-def _value(settings: dict[str, Any], key: str) -> Any:
+def distinct(records: Iterable[Record]) -> list[Record]:
+    """The furthest run of each seed: a repeat is no new evidence, yet would narrow intervals."""
+    return [
+        max(repeats, key=lambda r: (r.status == "finished", r.status != "failed", r.steps))
+        for repeats in _by("seed", records)
+    ]
+
+
+def _value(owner: Record | Cohort, key: str) -> str:
     """A setting in comparable form: 1.0 as 1, and an empty group of settings as None."""
-    value = settings.get(key)
+    value = owner.settings.get(key)
     if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return None if value == {} else value
+        return repr(int(value))
+    return repr(None if value == {} else value)
 
 
-def _split_if_seeds_repeat(cohort: Cohort, key: str) -> list[Cohort]:
-    parts = partition(cohort.records, lambda run: repr(run.settings.get(key)))
-    if sum(len(by_seed(part)) for part in parts) == len(by_seed(cohort.records)):
-        return [cohort]
-    return [Cohort(cohort.settings | {key: part[0].settings.get(key)}, part) for part in parts]
+def _by(key: str, owners: Iterable[Any]) -> list[list[Any]]:
+    return partition(owners, lambda owner: _value(owner, key))
 
 
-def by_seed(records: Iterable[Record]) -> list[list[Record]]:
-    return partition(records, lambda run: repr(run.settings["seed"]))
+def _split_if_seeds_repeat(group: Cohort, key: str) -> list[Cohort]:
+    parts = _by(key, group.records)
+    if sum(len(distinct(part)) for part in parts) == len(distinct(group.records)):
+        return [group]
+    return [Cohort(group.settings | {key: part[0].settings.get(key)}, part) for part in parts]
 
 
-def differing(groups: Sequence[Cohort]) -> list[str]:
+def _differing(groups: Sequence[Cohort]) -> list[str]:
     keys = {key for group in groups for key in group.settings}
-    return sorted(key for key in keys if len({repr(_value(g.settings, key)) for g in groups}) > 1)
+    return sorted(key for key in keys if len(_by(key, groups)) > 1)
 
 
-def labels(groups: Sequence[Cohort]) -> list[str]:
+def _label(groups: Sequence[Cohort]) -> None:
     """Name each group. An algorithm or a preset stands for the settings that come with it."""
-    named = {}
-    for same_algo in partition(groups, lambda group: repr(group.settings.get("algo.name"))):
-        presets = partition(same_algo, lambda group: repr(group.settings.get("preset")))
-        for family in presets:
-            keys = ["preset"] * (len(presets) > 1) + differing(family)
-            columns = {k: _briefly([group.settings.get(k) for group in family]) for k in keys}
-            for row, group in enumerate(family):
-                words = [f"{key}={column[row]}" for key, column in columns.items()]
-                named[id(group)] = " ".join([str(group.records[0].settings["algo.name"]), *words])
-    return [named[id(group)] for group in groups]
+    for group in groups:
+        group.label = str(group.records[0].settings["algo.name"])
+    for same_algo in _by("algo.name", groups):
+        for family in (presets := _by("preset", same_algo)):
+            for key in ["preset"] * (len(presets) > 1) + _differing(family):
+                values = _briefly([group.settings.get(key) for group in family])
+                for group, value in zip(family, values, strict=True):
+                    group.label += f" {key}={value}"
 
 
 def _briefly(values: Sequence[Any]) -> list[str]:

@@ -11,8 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 from rlcli.reports import terminal
 from rlcli.reports.comparison import LEADERS, Group, Report
-from rlcli.reports.curves import AXES, Axis, Curve
-from rlcli.reports.statistics import RESAMPLES
+from rlcli.reports.statistics import AXES, RESAMPLES, Curve
 
 _AXIS_TITLES = {"steps": "env steps", "seconds": "seconds of training"}
 _STYLE = {
@@ -55,7 +54,7 @@ def _charts(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
                 yield metric, _chart(curves, axis)
 
 
-def _chart(curves: Mapping[int, Curve], axis: Axis) -> str:
+def _chart(curves: Mapping[int, Curve], axis: str) -> str:
     """`curves` holds groups' curves by rank. page.css colours each by its class, `rank<rank>`."""
     with style.context(["default", _STYLE]):
         figure = Figure(figsize=(6, 3.4))

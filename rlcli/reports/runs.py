@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from rlcli.user_modules.ownership import run_around
 
 Status = Literal["finished", "unfinished", "failed", "damaged"]
 STEP, SECONDS, VALUE = range(3)  # the rows of a series
+_WINDOW = 0.1  # of the steps so far, over which a training metric is averaged
 _MAX_LINE_BYTES, _MAX_BAD_LINES = 1_000_000, 100
 _MAY_CHANGE = ("steps", "max_time", "target_return", "env.id")  # on resume, within a group
 
@@ -35,6 +37,16 @@ class Record:
     steps: int = 0
     final_return: float | None = None
     series: dict[str, np.ndarray] = field(default_factory=dict)  # by metric, each [3, points]
+
+    def score_at(self, metric: str, step: int) -> float | None:
+        """The metric at `step`, or None where the log does not reach: it is never extrapolated."""
+        if metric not in self.series or step > self.steps:
+            return None
+        steps, _, values = self.series[metric]
+        recent = values[(steps > (1 - _WINDOW) * step) & (steps <= step)]
+        if len(recent) and not metric.startswith("eval/"):
+            return float(recent.mean())
+        return float(np.interp(step, steps, values)) if steps[0] <= step <= steps[-1] else None
 
 
 class _Result(msgspec.Struct):
@@ -61,8 +73,10 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
             children[:] = sorted(wanted, key=lambda name: name.zfill(9 * name.isdecimal()))
             if is_run:
                 runs.append(Path(folder))
-            elif SWEEP in files:
-                planned += _jobs(Path(folder))
+            elif SWEEP in files:  # its jobs that have not started have no folder yet
+                with suppress(UsageError):  # the runs that exist can still be reported
+                    sweep = SweepFolder(Path(folder))
+                    planned += [sweep.run(n).path for n in range(len(sweep.read().jobs))]
     found = {os.path.realpath(run) for run in runs}
     return runs + [job for job in planned if os.path.realpath(job) not in found]
 
@@ -74,72 +88,64 @@ def _is_unsafe_link(path: Path) -> bool:
     return bool(run_around(path.parent)) or path.resolve() in path.parent.resolve().parents
 
 
-def _jobs(path: Path) -> list[Path]:
-    """A sweep's run folders, with those of jobs that have not started."""
-    sweep = SweepFolder(path)
-    with suppress(UsageError):  # the runs that exist can still be reported
-        return [sweep.run(number).path for number in range(len(sweep.read().jobs))]
-    return []
+def read_run(path: Path, metrics: tuple[str, ...]) -> Record:
+    """A run that cannot be read is marked as damaged, so that the report goes on."""
+    try:
+        return _read(path, metrics)
+    except (OSError, ValueError, OverflowError, RecursionError) as error:
+        return Record(path, "damaged", str(error))
 
 
-class Reader:
-    def __init__(self, metrics: Sequence[str]) -> None:
-        self._metrics = metrics
-        # A decoder that knows its few keys passes over the others without building them.
-        names = {f"value{index}": metric for index, metric in enumerate(metrics)}
-        fields: list[Any] = [("step", float), ("seconds", float)]
-        fields += [(name, float, np.nan) for name in names]
-        self._line = msgspec.defstruct("Line", fields, rename=names)
-        self._decode = msgspec.json.Decoder(self._line).decode
-
-    def read(self, path: Path) -> Record:
-        """Read a run. One that cannot be read is marked as damaged, and the report goes on."""
+def _read(path: Path, metrics: tuple[str, ...]) -> Record:
+    folder, record = RunFolder(path), Record(path, "unfinished")
+    if _is_unsafe_link(path):
+        require_plain(path)
+    require_plain(*(path / name for name in (CONFIG, METRICS, RESULT, FAILURE)))
+    if (path / CONFIG).exists():
+        record.settings = dotted.flatten(folder.read_config())
+        if not {"env.id", "algo.name", "seed"} <= record.settings.keys():
+            raise ValueError(f"{CONFIG} lacks env.id, algo.name or seed.")
+        record.settings |= _history(folder)
+    rows = [*map(msgspec.structs.astuple, _points(path, _decoder(metrics)))]
+    table = np.array(rows).reshape(-1, VALUE + len(metrics)).T
+    record.steps = int(table[STEP].max(initial=0))
+    for row, metric in enumerate(metrics, VALUE):
+        if (logged := np.isfinite(table[row])).any():
+            record.series[metric] = table[[STEP, SECONDS, row]][:, logged]
+    if (path / RESULT).exists():
         try:
-            return self._read(path)
-        except (OSError, ValueError, OverflowError, RecursionError) as error:
-            return Record(path, "damaged", str(error))
+            result = msgspec.json.decode(read_file(path / RESULT), type=_Result)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"{RESULT} cannot be read: {error}") from None
+        record.status, record.steps = "finished", result.steps
+        record.final_return = result.return_mean
+    elif (path / FAILURE).exists():
+        record.status, record.problem = "failed", folder.read_failure().rpartition("\n")[2][:500]
+    elif not record.settings:
+        record.problem = "has not started"
+    return record
 
-    def _read(self, path: Path) -> Record:
-        folder, record = RunFolder(path), Record(path, "unfinished")
-        if _is_unsafe_link(path):
-            require_plain(path)
-        require_plain(*(path / name for name in (CONFIG, METRICS, RESULT, FAILURE)))
-        if (path / CONFIG).exists():
-            record.settings = dotted.flatten(folder.read_config())
-            if not {"env.id", "algo.name", "seed"} <= record.settings.keys():
-                raise ValueError(f"{CONFIG} lacks env.id, algo.name or seed.")
-            record.settings |= _history(folder)
-        table = np.array([*self._rows(path)]).reshape(-1, 2 + len(self._metrics)).T
-        record.steps = int(table[STEP].max(initial=0))
-        for row, metric in enumerate(self._metrics, VALUE):
-            if (logged := np.isfinite(table[row])).any():
-                record.series[metric] = table[[STEP, SECONDS, row]][:, logged]
-        if (path / RESULT).exists():
-            try:
-                result = msgspec.json.decode(read_file(path / RESULT), type=_Result)
-            except msgspec.DecodeError as error:
-                raise ValueError(f"{RESULT} cannot be read: {error}") from None
-            record.status, record.steps = "finished", result.steps
-            record.final_return = result.return_mean
-        elif (path / FAILURE).exists():
-            lines = folder.read_failure().splitlines()
-            record.status, record.problem = "failed", "".join(lines[-1:])[:500]
-        elif not record.settings:
-            record.problem = "has not started"
-        return record
 
-    def _rows(self, path: Path) -> Iterator[tuple[float, ...]]:
-        """The log's rows, skipping a line that a kill left incomplete."""
-        bad_lines = 0
-        for line in _lines(path):
+@cache
+def _decoder(metrics: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """A decoder that knows its few keys passes over the others without building them."""
+    names = {f"value{index}": metric for index, metric in enumerate(metrics)}
+    fields: list[Any] = [("step", float), ("seconds", float), *((n, float, np.nan) for n in names)]
+    return msgspec.json.Decoder(msgspec.defstruct("Point", fields, rename=names))
+
+
+def _points(path: Path, decoder: msgspec.json.Decoder[Any]) -> Iterator[Any]:
+    """The log's lines, decoded, without any that a kill left incomplete."""
+    bad_lines = 0
+    for line in _lines(path):
+        try:
+            yield decoder.decode(line)
+        except msgspec.DecodeError:
             try:
-                yield msgspec.structs.astuple(self._decode(line))
-            except msgspec.DecodeError:
-                try:  # only json reads NaN
-                    yield msgspec.structs.astuple(msgspec.convert(json.loads(line), self._line))
-                except (ValueError, msgspec.DecodeError):
-                    if (bad_lines := bad_lines + 1) > _MAX_BAD_LINES:
-                        raise ValueError(f"{METRICS} is not a log of metrics.") from None
+                yield msgspec.convert(json.loads(line), decoder.type)  # only json reads NaN
+            except (ValueError, msgspec.DecodeError):
+                if (bad_lines := bad_lines + 1) > _MAX_BAD_LINES:
+                    raise ValueError(f"{METRICS} is not a log of metrics.") from None
 
 
 def _history(folder: RunFolder) -> dict[str, str]:

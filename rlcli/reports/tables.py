@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, fields
+from itertools import zip_longest
 from typing import Any
 
 from rlcli.reports.comparison import Report, RunRow
@@ -18,38 +19,33 @@ def as_csv(report: Report) -> dict[str, bytes]:
 
 
 def _groups(report: Report) -> Iterator[Row]:
-    keys = sorted({key for env in report.envs for group in env.groups for key in group.settings})
+    keys = sorted({key for _, group in report.groups for key in group.settings})
     yield [
         *("env", "group", "metric", "step", "runs", "seeds", "mean", "iqm", "iqm_low", "iqm_high"),
         *("beats_first", "beats_first_low", "beats_first_high", *keys),
     ]
-    for env in report.envs:
-        for group in env.groups:
-            yield [
-                *(env.env, group.label, env.metric, env.step, len(group.runs), len(group.scores)),
-                *(group.mean, group.iqm, *(group.iqm_ci95 or (None, None))),
-                *(group.beats_first, *(group.beats_first_ci95 or (None, None))),
-                *map(group.settings.get, keys),
-            ]
+    for env, group in report.groups:
+        yield [
+            *(env.env, group.label, env.metric, env.step, len(group.runs), len(group.scores)),
+            *(group.mean, group.iqm, *(group.iqm_ci95 or (None, None))),
+            *(group.beats_first, *(group.beats_first_ci95 or (None, None))),
+            *map(group.settings.get, keys),
+        ]
 
 
 def _runs(report: Report) -> Iterator[Row]:
     yield ["env", "group", *(field.name for field in fields(RunRow))]
-    for env in report.envs:
-        for group in env.groups:
-            yield from ([env.env, group.label, *astuple(run)] for run in group.runs)
+    for env, group in report.groups:
+        yield from ([env.env, group.label, *astuple(run)] for run in group.runs)
     yield from ([None, None, *astuple(run)] for run in report.ungrouped)
 
 
 def _curves(report: Report) -> Iterator[Row]:
     yield ["env", "group", "metric", "axis", "x", "iqm", "low", "high"]
-    for env in report.envs:
-        for group in env.groups:
-            for curve in group.curves:
-                blank = [None] * len(curve.x)
-                points = curve.x, curve.iqm, curve.low or blank, curve.high or blank
-                for point in zip(*points, strict=True):
-                    yield [env.env, group.label, curve.metric, curve.axis, *point]
+    for env, group in report.groups:
+        for curve in group.curves:
+            for point in zip_longest(curve.x, curve.iqm, curve.low or (), curve.high or ()):
+                yield [env.env, group.label, curve.metric, curve.axis, *point]
 
 
 def _encoded(rows: Iterable[Row]) -> bytes:
