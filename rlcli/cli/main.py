@@ -15,11 +15,6 @@ from rlcli.errors import Interrupted, RunError, UsageError, suggestion
 from rlcli.user_modules import temporary_import_path
 
 
-def usage() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
-    return f"usage: rlcli COMMAND ...\n\n{commands}\n\nrlcli COMMAND --help says more."
-
-
 def main(argv: Sequence[str]) -> int:
     try:
         status = _dispatch(argv)
@@ -41,7 +36,8 @@ def main(argv: Sequence[str]) -> int:
 def _dispatch(argv: Sequence[str]) -> int:
     command, *rest = argv or ["--help"]
     if command in ("-h", "--help", "help"):
-        print(usage())
+        commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+        print(f"usage: rlcli COMMAND ...\n\n{commands}\n\nrlcli COMMAND --help says more.")
     elif command == "--version":
         from importlib.metadata import version
 

@@ -2,8 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -81,8 +80,11 @@ def to_onnx(graph: PolicyGraph, about: Mapping[str, Any]) -> bytes:
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
     batch = torch.export.Dim("batch")
+    # The exporter warns about its internals. Its result is checked afterwards.
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
-        with _quiet(), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 graph.eval(),
                 (list(graph.examples.values()),),
@@ -96,6 +98,8 @@ def to_onnx(graph: PolicyGraph, about: Mapping[str, Any]) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise RunError(f"This policy cannot be written as ONNX: {reason}") from error
+    finally:
+        logging.disable(disabled)
     assert program is not None
     model = program.model
     weights = [value.const_value for value in model.graph.initializers.values()]
@@ -114,15 +118,3 @@ def _squeeze(x: Any, dim: int) -> Any:
         return opset18.Identity(x)
     axes: Any = [dim]
     return opset18.Squeeze(x, axes)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the exporter's warnings about its internals. The result is checked afterwards."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)

@@ -113,30 +113,27 @@ class Checkpoint:
             self._segment_bytes(segment)
 
     def _segment_bytes(self, segment: Segment) -> bytes:
-        return self._checked(self.run_path / "replay" / segment.file_name, segment.checksum)
+        return self._read(self.run_path / "replay" / segment.file_name, segment.checksum)
 
     def _part(self, part: str) -> dict[str, Any]:
         sums, names = self._manifest[1], (f"{part}.json", f"{part}.safetensors")
-        contents = [self._checked(self.path / name, sums.get(name)) for name in names]
+        contents = [self._read(self.path / name, sums.get(name)) for name in names]
         try:
             return dict(tree.loads(*contents))
         except _DECODING_ERRORS as error:
             raise DamagedError(self.path / f"{part}.json", "cannot be decoded") from error
 
-    def _read(self, path: Path) -> bytes:
+    def _read(self, path: Path, checksum: int | None = None) -> bytes:
         """Read one file. Only a DamagedError lets a resume fall back to an older checkpoint."""
         limit = MAX_TEXT_BYTES if path.suffix == ".json" else machine.memory() // 2
         try:
-            return read_file(Path(os.path.realpath(path)) if self._trust else path, limit)
+            content = read_file(Path(os.path.realpath(path)) if self._trust else path, limit)
         except FileNotFoundError:
             raise DamagedError(path, "is missing") from None
         except PermissionError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
         except OSError as error:
             raise DamagedError(path, f"cannot be read ({error.strerror})") from error
-
-    def _checked(self, path: Path, checksum: int | None) -> bytes:
-        content = self._read(path)
-        if zlib.crc32(content) != checksum:
+        if path.name != MANIFEST and zlib.crc32(content) != checksum:
             raise DamagedError(path, "does not match its checksum")
         return content

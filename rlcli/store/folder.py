@@ -65,13 +65,14 @@ def new_folder(label: str, dated: bool = True) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:100] or "run"
     if dated:
         stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{stem}"
-    require_no_link_in_run(Path("outputs"))
-    for number in itertools.count(1):
-        path = Path("outputs", stem if number == 1 else f"{stem}-{number}")
-        with suppress(FileExistsError), writing(path):
-            path.parent.mkdir(exist_ok=True)
-            path.mkdir()
-            break
+    require_no_link_in_run(outputs := Path("outputs"))
+    with writing(outputs):
+        outputs.mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            path = outputs / (stem if number == 1 else f"{stem}-{number}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
     return path
 
 
@@ -81,8 +82,6 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if isinstance(error, FileExistsError) and path.is_dir():
-            raise
         raise UsageError(f"Cannot write to {path}: {error.strerror}.") from error
 
 

@@ -131,8 +131,12 @@ def find_checkpoint(
         if path.parent.name != "checkpoints" or not re.fullmatch(rf"\d+|{BEST}", path.name):
             return Checkpoint(path, trust=trust)
         path, which = path.parent.parent, path.name
+    if not path.exists():
+        raise UsageError(f"There is no run folder or checkpoint at {path}.")
     if not path.is_dir():
-        raise _not_a_folder(path)
+        usual = "Name the folder of a run or a checkpoint, unpacked if need be."
+        next_step = _OTHER_FILES.get(path.suffix.replace(".pth", ".pt"), usual)
+        raise UsageError(f"{path} is a file, not an rlcli run or checkpoint. {next_step}")
     manager = CheckpointManager(path)
     manager.require_contained(trust, manager.folder)
     if which == "latest":
@@ -146,11 +150,3 @@ def find_checkpoint(
     runs = (config.parent for depth in ("*", "*/*") for config in path.glob(f"{depth}/{CONFIG}"))
     hint = f"Name one of the runs in it, such as {run}." if (run := next(runs, None)) else None
     raise UsageError(f"{path} holds no checkpoint. {hint or 'Is it a run folder?'}")
-
-
-def _not_a_folder(path: Path) -> UsageError:
-    if not path.exists():
-        return UsageError(f"There is no run folder or checkpoint at {path}.")
-    usual = "Name the folder of a run or a checkpoint, unpacked if need be."
-    hint = _OTHER_FILES.get(path.suffix.replace(".pth", ".pt"), usual)
-    return UsageError(f"{path} is a file, not an rlcli run or checkpoint. {hint}")
