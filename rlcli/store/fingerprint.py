@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from rlcli.store import trust
-from rlcli.user_modules import add_working_folder, sources
+from rlcli.user_modules import add_working_folder, finder
 from rlcli.user_modules.ownership import digest
 
 Fingerprint = dict[str, str]  # a digest by module name
@@ -35,8 +35,8 @@ def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
     objects += tuple(getattr(sys.modules["__main__"], name, None) for name in names)
     reader = _Reader()
     texts = {reader.read(item) for item in objects if callable(item)}
-    files = sources.files([*paths, *reader.modules])
-    found = {name: _module_digest(sources.loaded(name), files[name]) for name in sorted(files)}
+    files = finder.files([*paths, *reader.modules])
+    found = {name: _module_digest(finder.loaded(name), files[name]) for name in sorted(files)}
     unnamed = sorted(texts - reader.modules)
     return found | ({"<script>": digest(repr(unnamed))[:16]} if unnamed else {})
 
@@ -66,7 +66,7 @@ class _Reader:
 
     def read(self, value: Any) -> str:
         if name := _import_path(value):
-            self.modules.add(name := name.removeprefix(f"{sources.ALIAS}."))
+            self.modules.add(name := name.removeprefix(f"{finder.ALIAS}."))
             return name
         if id(value) not in self._seen:
             self._seen[id(value)] = value, "a cycle"  # holding the value keeps its id from reuse
@@ -115,7 +115,7 @@ def _parts(value: Any) -> Any:
         case list() | tuple() | set() | frozenset():
             return value
     module = type(value).__module__
-    is_users = module == "__main__" or sources.loaded(module)
+    is_users = module == "__main__" or finder.loaded(module)
     return (type(value), vars(value)) if is_users and hasattr(value, "__dict__") else None
 
 

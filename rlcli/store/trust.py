@@ -17,7 +17,7 @@ from rlcli.console import say
 from rlcli.errors import UsageError
 from rlcli.settings import TARGET
 from rlcli.store.folder import RunFolder
-from rlcli.user_modules import prefer, sources
+from rlcli.user_modules import finder, prefer
 from rlcli.user_modules.ownership import claim, data_folder, digest, run_around
 
 NETWORK_KEYS = ("algo", "head", "encoder")
@@ -31,9 +31,9 @@ def remember(config: Mapping[str, Any], run_path: Path) -> None:
     """Record that `config` is this user's own, and the folders that its modules were found in."""
     if run_around(run_path) != run_path.resolve():  # the run is new, not someone's being resumed
         claim(run_path)
-    modules = filter(None, map(sources.find, imports(config)))
-    specs = (sources.loaded(module.name) or module for module in modules)
-    folders = sorted({folder for spec in specs for folder in sources.folders_of(spec)})
+    modules = filter(None, map(finder.find, imports(config)))
+    specs = (finder.loaded(module.name) or module for module in modules)
+    folders = sorted({folder for spec in specs for folder in finder.folders_of(spec)})
     with suppress(OSError):  # then loading the run takes trust=true, which is no reason to stop
         records = _records(config)
         records.mkdir(parents=True, exist_ok=True)
@@ -63,14 +63,14 @@ def require(
         prefer(folder)
     if folders and not trust:
         _require_in(folders, named, has_moved_here)
-    sources.require_no_rivals(named)
+    finder.require_no_rivals(named)
 
 
 def _require_in(folders: list[str], named: list[str], has_moved_here: bool) -> None:
     """Refuse another project's module in place of one that has left the run's `folders`."""
-    modules = {spec.name: spec for spec in map(sources.find, named) if spec and spec.origin}
+    modules = {spec.name: spec for spec in map(finder.find, named) if spec and spec.origin}
     for name, spec in modules.items():
-        if not has_moved_here and set(sources.folders_of(spec)).isdisjoint(folders):
+        if not has_moved_here and set(finder.folders_of(spec)).isdisjoint(folders):
             raise UsageError(
                 f"The run was made with a module {name} that has left {folders[0]}. "
                 f"If {spec.origin} is that module, pass trust=true."

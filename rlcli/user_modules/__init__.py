@@ -16,27 +16,27 @@ from types import ModuleType
 from typing import Any
 
 from rlcli.errors import UsageError
-from rlcli.user_modules import sources
+from rlcli.user_modules import finder
 from rlcli.user_modules.ownership import is_strangers, run_around
 
 
 class _Importer(ModuleType):
     """A package of the user's folders, so that their random.py imports as `rlcli_user.random`.
 
-    It is also the last import finder, for what their modules import once `sys.path` is restored.
+    It is also last on `sys.meta_path`, for what their modules import once `sys.path` is restored.
     """
 
     earlier_folders: tuple[str, ...] = ()
 
     @property
     def __path__(self) -> list[str]:  # type: ignore[override]
-        return sources.user_folders()
+        return finder.user_folders()
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         return None if path else PathFinder.find_spec(name, self.earlier_folders)
 
 
-_importer = sys.modules[sources.ALIAS] = _Importer(sources.ALIAS)
+_importer = sys.modules[finder.ALIAS] = _Importer(finder.ALIAS)
 sys.meta_path.append(_importer)
 
 
@@ -72,22 +72,22 @@ def add_working_folder(paths: Iterable[str]) -> None:
 
 def _importable(path: str) -> str:
     """Put the folder of the user's module on `sys.path`, and return the path to import it by."""
-    if not (spec := sources.find(path)):
+    if not (spec := finder.find(path)):
         return path
-    if (here := os.getcwd()) in sources.folders_of(spec) and here not in sys.path:
+    if (here := os.getcwd()) in finder.folders_of(spec) and here not in sys.path:
         if is_strangers(Path(here)):
             raise UsageError(
                 f"{spec.name} would be imported from {here}, a run's folder that was not made by "
                 "you here. If you trust it, pass trust=true."
             )
         sys.path.append(here)
-    sources.require_no_rivals([path])
-    return f"{sources.ALIAS}.{path}" if sources.library(path) else path
+    finder.require_no_rivals([path])
+    return f"{finder.ALIAS}.{path}" if finder.library(path) else path
 
 
 def prefer(folder: str) -> None:
     """Import from `folder` ahead of the user's other folders that hold the same names."""
-    rivals = [e for e in sources.user_folders() if e != folder and _names(e) & _names(folder)]
+    rivals = [e for e in finder.user_folders() if e != folder and _names(e) & _names(folder)]
     sys.path[:] = dict.fromkeys([*(e for e in sys.path if e not in rivals), folder, *rivals])
 
 
@@ -99,7 +99,7 @@ def _names(folder: str) -> set[str]:
 def temporary_import_path() -> Iterator[None]:
     """Keep run folders off `sys.path` during the block, and restore it afterwards."""
     before = [*sys.path]
-    sys.path[:] = kept = [e for e in before if sources.is_library(e) or not run_around(Path(e))]
+    sys.path[:] = kept = [e for e in before if finder.is_library(e) or not run_around(Path(e))]
     try:
         yield
     finally:

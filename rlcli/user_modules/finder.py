@@ -60,7 +60,7 @@ def find(path: str, is_named: bool = True) -> ModuleSpec | None:
     own = PathFinder.find_spec(_top(path), user_folders() + ([os.getcwd()] if is_named else []))
     if not (rival := library(path)):
         return own or _usual_spec(path)  # an editable install is in none of the folders
-    return own if is_named and own and own.origin and not _holds(rival, path) else None
+    return own if is_named and own and own.origin and not _is_in_library(path, rival) else None
 
 
 def _top(path: str) -> str:
@@ -73,8 +73,8 @@ def _usual_spec(path: str) -> ModuleSpec | None:
     return None
 
 
-def _holds(library: ModuleSpec, path: str) -> bool:
-    if "-packages" not in str(library.origin):  # the standard library holds no env or network
+def _is_in_library(path: str, spec: ModuleSpec) -> bool:
+    if "-packages" not in str(spec.origin):  # the standard library holds no env or network
         return False
     try:
         pkgutil.resolve_name(path)
