@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     if options.out and len(paths) > 1:
         raise UsageError("out= names one video. Without it, each goes to its own run's folder.")
     for path in paths:  # a slip in the last one should not wait for the others to be played
-        find_checkpoint(path, options.checkpoint)
+        find_checkpoint(path, options.checkpoint, options.trust)
     with _own_stdout() as stdout:
         for path in paths:
             scores.append(score := evaluate(path, options))

@@ -8,6 +8,8 @@ from rlcli.config.composer import Composer
 from rlcli.config.lookup import YAML_SUFFIX
 from rlcli.errors import UsageError
 
+_INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"  # Hydra's topics
+
 
 def flag_parser(command: str) -> argparse.ArgumentParser:
     usage = "%(prog)s [key=value ...] [options]"
@@ -21,11 +23,10 @@ def flag_parser(command: str) -> argparse.ArgumentParser:
     flag("--config-name", "-cn", help="the experiment file in one of them to start from")
     flag("--cfg", "-c", choices=["job", "hydra", "all"], help="show the settings, and stop")
     flag("--package", "-p", help="the part of them to show")
-    flag("--info", "-i", "--hydra-help", action=switch, help="show the folders, files and plugins")
+    flag("--info", "-i", "--hydra-help", nargs="?", const="all", choices=_INFO, help="show sources")
     flag("--shell-completion", "-sc", action=switch, help='eval "$(rlcli -sc install=bash)"')
     flag("--run", "-r", "--resolve", action=switch, help=hidden)  # both are the default
-    flag("--config", help=hidden)  # these two only to say what to type instead
-    flag("--experimental-rerun", help=hidden)
+    flag("--config", help=hidden)  # only to say what to type instead
     return parser
 
 
@@ -34,8 +35,6 @@ def config_dirs(flags: argparse.Namespace) -> list[str]:
 
 
 def composer_for(flags: argparse.Namespace) -> Composer:
-    if flags.experimental_rerun:
-        raise UsageError("rlcli reads no pickles. To train a run again, pass config_from=RUN.")
     folders, name = config_dirs(flags), YAML_SUFFIX.sub("", flags.config_name or "config")
     files = [word for word in flags.overrides if YAML_SUFFIX.search(word) and "=" not in word]
     files += [flags.config] if flags.config else []

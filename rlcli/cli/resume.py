@@ -10,8 +10,8 @@ A setting that cannot change, such as algo.hidden, is refused by name.
 from collections.abc import Sequence
 
 from rlcli.cli.arguments import read_arguments
-from rlcli.cli.summary import print_summary
 from rlcli.cli.sweep import conclude
+from rlcli.cli.train import print_summary
 from rlcli.paths import user_path
 from rlcli.store.sweep import SweepFolder
 

@@ -10,7 +10,9 @@ heads and presets, see rlcli list. config_from=RUN trains again with a run's sav
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -19,9 +21,9 @@ from omegaconf import OmegaConf
 
 from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, flag_parser
-from rlcli.cli.summary import print_summary
-from rlcli.config.composer import Composer
+from rlcli.config.composer import Composer, chosen_folder
 from rlcli.errors import UsageError
+from rlcli.formatting import counted, figure
 
 
 def main(argv: Sequence[str]) -> int:
@@ -45,11 +47,30 @@ def main(argv: Sequence[str]) -> int:
 
         return conclude(start_sweep(composer, flags.overrides))
     job = composer.job(flags.overrides)
+    if composer.folders and not job.config["out"]:
+        folder = chosen_folder(composer.hydra(flags.overrides).run)
+        # In a file, `dir: .` is the usual way to stop Hydra from making a folder of its own.
+        if folder and Path(folder).resolve() != Path.cwd():
+            job.config["out"] = folder
     from rlcli.run.train import train
 
     run = train(job)
     print_summary(run.path, run.result)
     return 0
+
+
+def print_summary(path: Path, result: dict[str, Any]) -> None:
+    folder, seconds = shlex.quote(str(path)), result["train_seconds"]
+    early = "" if result["ended_by"] == "steps" else f", ended by {result['ended_by']}"
+    info = "".join(f", {name} {figure(value)}" for name, value in result["info"].items())
+    print(
+        f"Trained {result['steps']:,} steps in {seconds:,.1f} s "
+        f"({result['steps'] / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}).\n"
+        f"Return {figure(result['return_mean'])} (std {figure(result['return_std'])}) "
+        f"over {counted(result['eval_episodes'], 'episode')}{info}.\n"
+        f"  rlcli eval {folder} episodes=100\n"
+        f"  tensorboard --logdir {folder}"
+    )
 
 
 def _is_sweep(composer: Composer, flags: argparse.Namespace) -> bool:
@@ -83,7 +104,7 @@ def _info(composer: Composer, overrides: list[str]) -> dict[str, Any]:
         "search path": [source.path for source in composer.loader.get_sources() if source.path],
         "plugins": [plugin.__name__ for plugin in Plugins.instance().discover()],
         "launchers": composer.options("hydra/launcher"),
-        "files": [default.config_path for default in merged.defaults_list().defaults],
+        "files": [name for name, _ in merged.files()],
     }
 
 

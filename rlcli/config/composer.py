@@ -11,18 +11,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from rlcli.config.algo_class import IMPORT_PATH
 from rlcli.config.job import Job
-from rlcli.config.loader import make_loader
-from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_file
-from rlcli.config.merging import Merged, merge, require_effect, reworded
+from rlcli.config.loader import Merged, hydra_errors, make_loader, merge
+from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, default_preset, find_file
 from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of
-from rlcli.config.presets import default_preset
 from rlcli.config.stored import config_from
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
@@ -35,19 +31,16 @@ _GROUPS = ("algo", "env", "head", "encoder", "preset")
 # Under these, any key may be set: whatever they go to checks them.
 _OPEN_KEYS = re.compile(r"(env\.kwargs|eval\.env|algo\.optimizer_options|head|encoder)(\..+)?")
 _FOR_SWEEPS = re.compile(r"[+~]*hydra[./](launcher|sweep)")
+_HYDRAS_FOLDERS = [f"{top}/${{now:%Y-%m-%d}}/${{now:%H-%M-%S}}" for top in ("outputs", "multirun")]
 
 
 class Composer:
     def __init__(self, config_dirs: Sequence[str | Path] = (), config_name: str = "config") -> None:
         self.folders = config_folders(config_dirs)
         self.loader = make_loader(self.folders)
-        self.options = cache(self._options)
+        self.options = cache(self.loader.get_group_options)
         self._merge = cache(partial(merge, self.folders, config_name))
         self._default_preset = cache(partial(default_preset, self.folders))
-
-    def _options(self, group: str) -> list[str]:
-        sources = [source for source in self.loader.get_sources() if source.is_group(group)]
-        return sorted({name for each in sources for name in each.list(group, ObjectType.CONFIG)})
 
     def job(self, texts: Sequence[str]) -> Job:
         """Compose a job, and check all of it that can be checked without importing its classes."""
@@ -71,7 +64,7 @@ class Composer:
             return Job(config_from(values_of(t for t in texts if not _FOR_SWEEPS.match(t))), typed)
         merged, config, changes = self.compose(texts)
         if "hydra.run.dir" in typed and not config["out"]:
-            config["out"] = merged.hydra["run"]["dir"]
+            config["out"] = chosen_folder(self.hydra(texts).run)
         config, chosen = _resolved(config), {*typed, *merged.user_keys}
         for group in "head", "encoder":
             if f"{group}.{TARGET}" in chosen:
@@ -80,10 +73,12 @@ class Composer:
 
     def hydra(self, texts: Sequence[str]) -> DictConfig:
         """The `hydra` section, whose interpolations can see the job's settings."""
+        for_job = [text for text in texts if not parse_override(text).is_hydra_override()]
         if any(text.startswith("config_from=") for text in texts):
-            texts = [text for text in texts if parse_override(text).is_hydra_override()]
+            texts = [text for text in texts if text not in for_job]
         merged, config, _ = self.compose(texts)
         section: DictConfig = OmegaConf.create(config | {"hydra": merged.hydra}).hydra
+        section.job.override_dirname = ",".join(sorted(for_job))
         return section
 
     def compose(self, texts: Sequence[str]) -> tuple[Merged, dict[str, Any], dict[str, Any]]:
@@ -104,13 +99,10 @@ class Composer:
             merged = self._merge(*lines, f"preset={quoted(preset)}")
         _require_known(edits, merged.config)
         config = _edited(merged, edits)
-        changes = dotted.changes(plain, config)
-        return merged, config | {"preset": preset}, changes
+        return merged, config | {"preset": preset}, dotted.changes(plain, config)
 
     def _spell_out(self, override: Override) -> Override:
         key, name = override.key_or_group, str(override.value())
-        if key != "hydra.run.dir":
-            require_effect(key)
         if override.is_delete() or override.package or isinstance(override.value(), dict):
             return override
         if key == "eval.env" or (key == "env" and not _match(name, self.options(key))):
@@ -152,6 +144,17 @@ class Composer:
         return self._default_preset(algo, env, is_id=not choices.get("env"))
 
 
+def chosen_folder(section: DictConfig) -> str | None:
+    """The `dir` of hydra.run or hydra.sweep, unless it is Hydra's default."""
+    unresolved: Any = OmegaConf.to_container(section)
+    if unresolved["dir"] in _HYDRAS_FOLDERS:
+        return None
+    with hydra_errors():
+        # The `hydra:` resolver reads global state that only a Hydra app sets.
+        section.dir = unresolved["dir"].replace("${hydra:", "${hydra.")
+        return str(section.dir)
+
+
 def _match(name: str, options: Sequence[str]) -> str | None:
     name = YAML_SUFFIX.sub("", name)
     by_folded = {option.casefold(): option for option in options}
@@ -179,10 +182,8 @@ def _edited(merged: Merged, edits: Sequence[Override]) -> dict[str, Any]:
 def _resolved(config: dict[str, Any]) -> dict[str, Any]:
     if "${" not in repr(config):
         return config
-    try:
+    with hydra_errors():
         resolved: Any = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
-    except OmegaConfBaseException as error:
-        raise reworded(error) from None
     return dict(resolved)
 
 

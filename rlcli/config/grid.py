@@ -2,24 +2,23 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
-from rlcli.config.composer import Composer
+from rlcli.config.composer import Composer, chosen_folder
 from rlcli.config.launcher import EXTRAS, Launcher
-from rlcli.config.merging import require_effect, reworded
+from rlcli.config.loader import hydra_errors
 from rlcli.config.overrides import parse_override, single
 from rlcli.errors import UsageError, missing_extra, suggestion
 from rlcli.paths import user_path
 from rlcli.settings import dotted
 
 MAX_JOBS = 10_000
-_HYDRAS_OWN_FOLDER = "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}"
+_HYDRA_KEYS = re.compile(r"hydra[./](launcher.*|sweep\.dir|sweeper\.params.*|searchpath|mode)")
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,9 @@ def expand(composer: Composer, texts: Sequence[str]) -> Grid:
     for_jobs = [o for o in overrides if not o.is_hydra_override()]
     jobs = _combinations(composer, for_jobs)
     hydra = hydra_settings(composer, [*jobs[0], *for_hydra])
-    try:
+    with hydra_errors():
         params = dotted.flatten(hydra.sweeper.params or {})
-        sweep: Any = OmegaConf.to_container(hydra.sweep)
-        folder = None if sweep["dir"] == _HYDRAS_OWN_FOLDER else str(hydra.sweep.dir)
-    except OmegaConfBaseException as error:
-        raise reworded(error) from None
+    folder = chosen_folder(hydra.sweep)
     user_path(folder or "", "hydra.sweep.dir")
     if in_file := [parse_override(f"{key}={values}") for key, values in params.items()]:
         jobs = _combinations(composer, [*in_file, *for_jobs])
@@ -56,7 +52,12 @@ def expand(composer: Composer, texts: Sequence[str]) -> Grid:
 def hydra_settings(composer: Composer, texts: Sequence[str]) -> DictConfig:
     """The `hydra` section, which the user's config files may set as well as these overrides."""
     for override in map(parse_override, texts):
-        require_effect(key := override.key_or_group)
+        key = override.key_or_group
+        if override.is_hydra_override() and not _HYDRA_KEYS.fullmatch(key):
+            raise UsageError(
+                f"{key} has no effect in rlcli. A sweep takes hydra/launcher, hydra.launcher.*, "
+                "hydra.sweep.dir and hydra.sweeper.params. To search, use rlcli tune."
+            )
         if key == "hydra/launcher" and (name := str(override.value())) not in composer.options(key):
             if name in EXTRAS:
                 raise missing_extra(EXTRAS[name], f"{key}={name}")

@@ -1,30 +1,35 @@
-"""Hydra's config loader, set up on rlcli's folders. Every private Hydra name stays in this file."""
+"""Having Hydra merge a choice of config files. Every private Hydra name stays in this file."""
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 # Hydra's public way to make a loader takes over its global state, which a caller may be using.
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.types import RunMode
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from rlcli.config.algo_class import IMPORT_PATH, class_config
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, find_file, yaml_files
 from rlcli.config.yaml_reader import read_yaml
 from rlcli.errors import UsageError
+from rlcli.settings import dotted
 
 _HEADER = re.compile(r"^(?:---)?\s*#+\s*@package:? +(\S+)", re.MULTILINE)
 
 
-def make_loader(folders: Sequence[Path] = ()) -> ConfigLoader:
+def make_loader(folders: Sequence[Path]) -> ConfigLoaderImpl:
     setup_globals()
     Plugins.instance().register(FolderSource)
     search_path = ConfigSearchPathImpl()
@@ -34,6 +39,71 @@ def make_loader(folders: Sequence[Path] = ()) -> ConfigLoader:
     search_path.append("main", f"rlcli://{CONFIGS}")
     search_path.append("schema", "structured://")
     return ConfigLoaderImpl(search_path)
+
+
+class Merged:
+    """The settings that the file `name` gives, with the other files that `picks` choose."""
+
+    def __init__(self, folders: Sequence[Path], name: str, *picks: str) -> None:
+        self._folders, self._loader = folders, make_loader(folders)
+        self._request = name, list(picks), RunMode.RUN
+        with hydra_errors():
+            loaded = self._loader.load_configuration(*self._request)
+        config: Any = OmegaConf.to_container(loaded, enum_to_str=True)
+        self.hydra = config.pop("hydra")
+        self.config: dict[str, Any] = config  # with interpolations unresolved
+        self.choices = self.hydra["runtime"]["choices"]  # the file of each group
+
+    def files(self) -> list[tuple[str, str]]:
+        """The name of each file, and the key that its settings go under."""
+        entries = self._loader.compute_defaults_list(*self._request).defaults
+        return [(str(entry.config_path), str(entry.package)) for entry in entries]
+
+    @cached_property
+    def user_keys(self) -> set[str]:
+        """The dotted keys that the user's files set."""
+        keys: set[str] = set()
+        for name, package in self.files() if self._folders else []:
+            found = (find_file(folder, name) for folder in self._folders)
+            if file := next(filter(None, found), None):
+                data = read_yaml(file, package=package)
+                keys.update(dotted.flatten(data, f"{package}.".lstrip(".")))
+        return keys
+
+
+def merge(folders: Sequence[Path], name: str, *picks: str) -> Merged:
+    """Merge the files, and name the usual slips in them."""
+    merged = Merged(folders, name, *picks)
+    config = merged.config
+    if not config.keys() >= {"steps", "threads", "checkpoint"}:
+        raise UsageError(
+            f"{name}.yaml must build on rlcli's settings. Begin it with: defaults: [config, _self_]"
+        )
+    for group in "algo", "head", "encoder", "env":
+        if not isinstance(config.get(group), dict):
+            raise UsageError(f"{group} must be a group of settings.")
+    chosen, named = merged.choices.get("algo"), str(config["algo"].get("name")).lower()
+    if chosen != named and all(find_file(CONFIGS, f"algo/{each}") for each in (named, chosen)):
+        raise UsageError(
+            f"algo.name would only relabel {chosen}. "
+            f"Choose under defaults, as in: - override algo: {named}"
+        )
+    if merged.hydra["callbacks"] or merged.hydra["job"]["env_set"]:
+        raise UsageError("hydra.callbacks and hydra.job.env_set have no effect in rlcli.")
+    return merged
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    """Raise Hydra's and OmegaConf's errors as usage errors."""
+    try:
+        yield
+    except RecursionError:
+        raise UsageError("A config file includes itself under defaults.") from None
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        # The first paragraph says what is wrong; the rest lists the search path.
+        text = f"{error}\n{error.__cause__ or ''}".split("\n\n")[0]
+        raise UsageError(" ".join(text.split())) from None
 
 
 class FolderSource(ConfigSource):
@@ -92,10 +162,7 @@ class FolderSource(ConfigSource):
         return self.is_group("")
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        folder = Path(self.path, config_path)
-        if results_filter == ObjectType.GROUP:
-            return [path.name for path in folder.iterdir() if path.is_dir()]
-        return [file.stem for file in yaml_files(folder)]
+        return [file.stem for file in yaml_files(Path(self.path, config_path))]
 
 
 def _read(file: Path, config_path: str) -> tuple[dict[str, Any], str | None]:

@@ -1,11 +1,9 @@
 """Reading config files as their writers mean them, which YAML 1.1 often does not.
 
-010 is ten, 1e5 is a number, 1:30 and dates are text, `algo.lr` is `lr` within `algo`, and no key
-may come twice.
+010 is ten, 1e5 is a number, 1:30 and dates are text, None is null, `algo.lr` is `lr` within `algo`,
+and no key may come twice.
 """
 
-import copy
-import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -17,16 +15,15 @@ from rlcli.errors import UsageError
 
 _INT = re.compile(r"[-+]?\d+(_\d+)*")
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_AMBIGUOUS = re.compile(r"yes|no|on|off|Yes|No|On|Off|YES|NO|ON|OFF|None")
 _GROUP = re.compile(r"algo|head|encoder|env|eval|checkpoint|log|env\.kwargs")
-# What lies under these keys is passed on as it is: no type says what a word in it means.
+# What lies under these keys is passed on as it is, so a dot in a key there does not nest.
 _FREE_FORM = re.compile(r"\b(kwargs|wrappers|callbacks|optimizer_options|params|defaults)\b")
 
 
 def read_yaml(path: Path, kind: str = "a valid config", package: str = "") -> dict[str, Any]:
     """`package` is the key that the file's settings go under."""
     try:
-        return copy.deepcopy(_parse(path.read_text("utf-8-sig"), package))
+        return _parse(path.read_text("utf-8-sig"), package)
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (yaml.YAMLError, OSError, TypeError, ValueError, RecursionError) as error:
@@ -34,7 +31,6 @@ def read_yaml(path: Path, kind: str = "a valid config", package: str = "") -> di
         raise UsageError(f"{path} is not {kind}: {reason}") from None
 
 
-@functools.lru_cache
 def _parse(text: str, package: str) -> dict[str, Any]:
     # Text copied from a web page is laid out with no-break spaces.
     text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
@@ -100,9 +96,6 @@ def _scalar(node: Any, key: str) -> Any:
             return float(text)
         if ":" in text or node.tag.endswith(":timestamp"):
             return text
-        if _AMBIGUOUS.fullmatch(text) and _FREE_FORM.search(key):
-            raise ValueError(
-                f"line {mark.line + 1}: {text} in {key} is ambiguous. "
-                f"Write true, false or null, or '{text}' in quotes for the word."
-            )
+        if text == "None":
+            return None
     return yaml.SafeLoader("").construct_object(node)

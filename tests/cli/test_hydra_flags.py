@@ -55,8 +55,9 @@ def test_help_names_hydras_flags(shown, cli):
     assert "submitit_slurm" in cli("train", "--hydra-help").stdout
 
 
-def test_info_lists_the_preset_and_the_plugins(cli):
-    text = cli("train", *MINE, "--info").stdout
+@pytest.mark.parametrize("topic", [[], ["defaults"]])
+def test_info_lists_the_preset_and_the_plugins(cli, topic):
+    text = cli("train", *MINE, "--info", *topic).stdout
     assert "preset/odd" in text
     assert "JoblibLauncher" in text
 

@@ -10,6 +10,7 @@ from hydra import compose, initialize_config_dir
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
+from run_tools import small
 
 import rlcli
 from rlcli.cli.main import main
@@ -172,7 +173,11 @@ def test_dotted_keys_nest_except_within_an_envs_arguments():
         ("2024-01-31", "2024-01-31"),
         ("'off'", "off"),
         ("False", False),
+        ("yes", True),
+        ("off", False),
         ("~", None),
+        ("None", None),
+        ("'None'", "None"),
         ("{on: 1, no: 2}", {"on": 1, "no": 2}),
         ("[&a {b: 1, c: 1}, {<<: *a, c: 2}]", [{"b": 1, "c": 1}, {"b": 1, "c": 2}]),
     ],
@@ -226,14 +231,12 @@ def test_a_value_that_a_file_gives_a_custom_encoder_is_kept_even_if_it_is_the_st
     ("files", "message"),
     [
         ({"mine.yaml": f"{BASE}algo.lr: 1\nalgo: {{lr: 2}}"}, "line 3: duplicate key lr"),
-        ({"mine.yaml": f"{BASE}env.kwargs: {{wind: off}}"}, "off in env.kwargs.wind is ambiguous"),
-        ({"mine.yaml": f"{BASE}env.kwargs.level: None"}, "None in env.kwargs.level is ambiguous"),
         ({"mine.yaml": f"{BASE}env.kwargs: {{g:1.6}}"}, "write g:1.6 as key: value"),
         ({"mine.yaml": f"{BASE}env.kwargs.level: ???"}, "env.kwargs.level has no default"),
         ({"mine.yaml": f"{BASE}max_time: 1:30"}, "max_time=1:30 is not valid"),
         ({"mine.yaml": f"{BASE}algo: sac\nalgo.lr: 1"}, "override algo: sac"),
         ({"mine.yaml": f"{BASE}algo.name: sac"}, "override algo: sac"),
-        ({"mine.yaml": f"{BASE}hydra.run.dir: here"}, "mine.yaml: hydra.run.dir has no effect"),
+        ({"mine.yaml": f"{BASE}hydra.job.env_set: {{A: b}}"}, "hydra.job.env_set have no effect"),
         ({"mine.yaml": f"{BASE}out: ~nobody_here/x"}, "out=~nobody_here/x starts with"),
         ({"mine.yaml": f"{BASE}---\nsteps: 5"}, "mine.yaml.*single document"),
         ({"mine.yaml": "steps=5"}, "mine.yaml.*key: value"),
@@ -265,6 +268,36 @@ def test_a_slip_in_a_search_space_is_refused(file, text, message):
     write({file: text})
     with pytest.raises(rlcli.UsageError, match=message):
         read_space(find_space("a2c", ["conf"]))
+
+
+@pytest.mark.parametrize(
+    ("section", "words", "folder"),
+    [
+        ("{run: {dir: .}, output_subdir: null, job: {chdir: false}}", "name=a", "outputs/a"),
+        ("{run: {dir: 'runs/${algo.name}-${seed}'}}", "seed=3", "runs/a2c-3"),
+        ("{run: {dir: 'runs/${hydra:job.name}'}, job: {name: b}}", "", "runs/b"),
+        ("{run: {dir: runs/a}}", "out=typed", "typed"),
+        ("{verbose: false}", "hydra.job.name=c hydra.run.dir=${hydra.job.name}", "c"),
+    ],
+)
+def test_a_hydra_section_is_accepted_and_its_run_dir_is_the_folder(section, words, folder):
+    quiet = "defaults: [config, override hydra/job_logging: disabled, _self_]"
+    write({"mine.yaml": f"{quiet}\nhydra: {section}"})
+    assert main(["train", "-cd", "conf", "-cn", "mine", *small("a2c", f"steps=4 {words}")]) == 0
+    assert [path.parent for path in Path().rglob("result.json")] == [Path(folder)]
+
+
+def test_a_files_run_dir_is_not_a_sweeps_folder():
+    write({"mine.yaml": f"{BASE}hydra: {{run.dir: one, sweep: {{dir: many, subdir: x}}}}"})
+    grid = expand(mine := Composer(["conf"], "mine"), ["env=CartPole", "seed=0,1"])
+    assert (grid.folder, mine.job(grid.jobs[0]).config["out"]) == ("many", None)
+
+
+def test_a_config_folder_is_read_only_when_it_is_named(capsys):
+    write({"preset/ppo_CartPole.yaml": PRESET})
+    for flags, is_read in ([], False), (["--config-dir", "conf"], True):
+        assert main(["train", "env=CartPole", "--cfg", "job", *flags]) == 0
+        assert (yaml.safe_load(capsys.readouterr().out)["steps"] == 77) == is_read
 
 
 def test_a_file_can_ask_for_a_sweep_and_every_folder_is_read(capsys):

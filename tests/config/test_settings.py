@@ -213,7 +213,6 @@ def test_the_command_exits_2_with_one_line():
         ("train conf/hop.yaml", "--config-dir conf --config-name hop"),
         ("train --config conf/hop.yaml", "--config-dir conf --config-name hop"),
         ("train --config-name conf/hop.yaml", "--config-dir conf --config-name hop"),
-        ("train env=CartPole --experimental-rerun config.pickle", "config_from=RUN"),
     ],
 )
 def test_the_habits_of_other_tools_are_answered(line, hint, capsys):
