@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,13 @@ import rlcli
 WORDS = small("a2c", "env=my_env:Env steps=8 env.max_episode_steps=1 out=run")
 ENV = "import run_envs, my_pay\ndef Env(): return run_envs.Walk(pay=my_pay.PAY)"
 OPTIONAL = "dill", "tensorflow", "triton", "optree", "opt_einsum", "boto3", "defusedxml"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fork_server(tmp_path_factory):
+    """Start it in an empty folder, or it would import the files that a test has planted."""
+    with chdir(tmp_path_factory.mktemp("empty")):
+        Command("--version").ends(0)
 
 
 def project(name, pay):
