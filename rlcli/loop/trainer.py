@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 from rlcli.loop.events import Events
 from rlcli.loop.learner import Learner
-from rlcli.loop.logger import Callback as Callback
-from rlcli.loop.logger import LogEvent as LogEvent
 from rlcli.loop.stop import SafeToStop
 
 if TYPE_CHECKING:
