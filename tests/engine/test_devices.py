@@ -8,11 +8,13 @@ from simulated_gpu import simulated_gpu
 
 import rlcli
 from rlcli.config.composer import Composer
+from rlcli.console import say
 from rlcli.engine import internals
 from rlcli.engine.cuda import gpu
+from rlcli.engine.device import computing
 from rlcli.engine.nested import leaves, map_leaves
 from rlcli.loop.stop import StopRequest
-from rlcli.run.auto import choose_device
+from rlcli.run.auto import choose_compile, choose_device
 from rlcli.run.setup import make_plan, set_up
 
 OFF_POLICY = "algo.hidden=[16] algo.batch_size=16 algo.warmup_steps=30"
@@ -73,6 +75,19 @@ def test_threads_go_to_large_matmuls_alone(monkeypatch, settings, threads):
     monkeypatch.setattr("rlcli.machine.cores", lambda: 64)
     with set_up(plan_for(settings, "device=cpu")) as setup:
         assert setup.settled["threads"] == torch.get_num_threads() == threads
+
+
+def test_windows_runs_eagerly_and_calls_no_c_library(monkeypatch, capsys):
+    cpu = torch.device("cpu")
+    say("")  # imports what notices need while this is still Linux
+    with monkeypatch.context() as windows:
+        windows.setattr("platform.libc_ver", lambda: ("", ""))
+        windows.setattr("ctypes.CDLL", None)
+        windows.setattr("sys.platform", "win32")
+        with computing(cpu, 2):
+            assert torch.get_num_threads() == 2
+        assert not choose_compile(True, torch.nn.Linear(1, 1), cpu, updates=10**6, acts=10**6)
+    assert "Windows" in capsys.readouterr().err
 
 
 def test_a_missing_gpu_is_refused(cli):
