@@ -1,8 +1,7 @@
 """What falls due along a run: logs, evaluations, checkpoints, the progress bar and the end."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from rlcli.console import say
 from rlcli.loop.display import Display
 from rlcli.loop.episodes import summarize
 from rlcli.loop.learner import Learner
-from rlcli.loop.logger import Logger
+from rlcli.loop.logger import Action, Logger
 from rlcli.loop.stop import StopRequest
 from rlcli.settings.schema import Config
 
@@ -122,22 +121,22 @@ class Events:
         rate = (steps - progress.logged_at) / max(seconds - progress.logged_seconds, 1e-9)
         progress.logged_at, progress.logged_seconds = steps, seconds
         progress.recent_returns = self._recent_returns()
-        with self._saving_on_failure():
-            self._logger.log(seconds, rate, stop=self._end)
+        self._logger.log(seconds, rate, stop=self._end, save=self.save)
 
     def _end(self) -> None:
         self.progress.ended_by = "callback"
 
-    def _evaluate(
-        self, play: Callable[[Callable[[], None]], "Evaluation | None"]
-    ) -> "Evaluation | None":
+    def _evaluate(self, play: Callable[[Action], "Evaluation | None"]) -> "Evaluation | None":
         self._checkpointer.require_finite()
         steps, seconds = self._source.steps, self._seconds()
-        with self._saving_on_failure():
+        try:
             try:
                 evaluation = play(self.stop.check)
             finally:
                 self._clock = time.monotonic()  # evaluating is not training time
+        except Exception:  # training's state is whole, so an env's failure need lose no steps
+            self.save()
+            raise
         if evaluation is None:
             return None
         if self.progress.scored_at < steps:
@@ -159,15 +158,6 @@ class Events:
         self.progress.log_sizes = self._logger.flush()
         self._checkpointer.save(asdict(self.progress))
         self._saved_at, self._saved_time = self._source.steps, time.monotonic()
-
-    @contextmanager
-    def _saving_on_failure(self) -> Iterator[None]:
-        """Training's state is whole here, so a failure of the user's code need lose no steps."""
-        try:
-            yield
-        except Exception:
-            self.save()
-            raise
 
     def close(self) -> None:
         self._display.close()

@@ -27,6 +27,7 @@ class LogEvent:
 
 
 Callback = Callable[[LogEvent], Mapping[str, float] | None]
+Action = Callable[[], None]
 
 
 class Logger:
@@ -35,7 +36,7 @@ class Logger:
     ) -> None:
         self._learner, self._writers, self._callbacks = learner, writers, callbacks
 
-    def log(self, seconds: float, steps_per_second: float, stop: Callable[[], None]) -> None:
+    def log(self, seconds: float, steps_per_second: float, stop: Action, save: Action) -> None:
         """Log training since the last call. Random draws here do not affect it."""
         learner, agent, source = self._learner, self._learner.agent, self._learner.source
         episodes, source.episodes = source.episodes, []
@@ -47,8 +48,11 @@ class Logger:
                 for callback in self._callbacks:
                     event = LogEvent(source.steps, dict(values), episodes, Policy(agent), stop)
                     values |= _own_metrics(callback(event))
-        finally:
+        except Exception:  # training's state is whole, so a callback's failure need lose no steps
             self.write(seconds, values)
+            save()  # never after a failed write, which may have left half a record
+            raise
+        self.write(seconds, values)
 
     def write(
         self,

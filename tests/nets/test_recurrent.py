@@ -99,8 +99,8 @@ def test_smoothed_noise_alone_does_not_tie_a_policy_to_one_batch_size(train):
     assert [policy.act(np.ones((rows, 3))).shape for rows in (1, 7)] == [(1, 1), (7, 1)]
 
 
-def test_an_algorithm_without_memory_says_which_have_it(train):
-    with pytest.raises(UsageError, match="ppo, a2c and iqn"):
+def test_an_algorithm_that_takes_no_rnn_says_which_do(train):
+    with pytest.raises(UsageError, match="ppo, a2c, dqn and iqn"):
         train(BRIEF["sac"], "env=Pendulum encoder=gru")
 
 

@@ -29,7 +29,7 @@ from run_tools import (
 )
 
 import rlcli
-from rlcli.store.checkpoint import Checkpoint
+from rlcli.store.checkpoint import FORMAT, Checkpoint
 from rlcli.store.files import sync
 from rlcli.store.manager import CheckpointManager
 
@@ -312,12 +312,12 @@ def test_a_run_whose_replay_is_all_damaged_goes_on_only_when_asked():
 def test_a_newer_format_is_refused_clearly_and_left_alone():
     rlcli.train(small("a2c"), out="run")
     manifest = Path("run/checkpoints/96/manifest.json")
-    manifest.write_text(json.dumps({"format": 2, "laid out": "otherwise"}))
+    manifest.write_text(json.dumps({"format": FORMAT + 1, "laid out": "otherwise"}))
     with Path("run/config.yaml").open("a") as config:
         config.write("a_later_setting: 1\n")
     before = contents("run")
     for command in "resume", "eval", "describe":
-        assert re.search("format 2.*Upgrade rlcli", Command(command, "run").ends(2))
+        assert re.search(f"format {FORMAT + 1}.*Upgrade rlcli", Command(command, "run").ends(2))
     assert contents("run") == before
 
 
@@ -356,7 +356,7 @@ def test_a_failure_in_evaluation_loses_no_steps(monkeypatch):
     words = small("ppo", "eval.every=48 eval.env.id=run_envs:Fragile")
     rlcli.train(words, out="twin")
     monkeypatch.setenv("FRAGILE", "1")
-    with pytest.raises(ConnectionError):
+    with pytest.raises(rlcli.RunError, match="the simulator went away"):
         rlcli.train(words, out="run")
     assert checkpoint_steps("run")[-1] == 48
     monkeypatch.delenv("FRAGILE")

@@ -87,7 +87,7 @@ class Locked(Walk):
 
 class Fragile(Walk):
     def step(self, action):
-        if os.environ.get("FRAGILE"):
+        if os.environ.get("FRAGILE") and self.calls:
             raise ConnectionError("the simulator went away")
         return super().step(action)
 
