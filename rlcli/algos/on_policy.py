@@ -58,7 +58,7 @@ class RolloutLearner(Learner):
         step = self.source.transition
         self.normalizers.add()
         self.rollout.add(step)
-        if np.count_nonzero(step.ended):
+        if step.any_ended:
             self._bootstrap(step.ended & ~step.terminated, step.final_obs, step.final_state)
 
     def interrupt(self) -> None:

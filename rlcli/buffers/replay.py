@@ -79,7 +79,7 @@ class Replay:
         arrays["status"][acted] = CONTINUED + step.terminated
         arrays["ahead"][acted] = distance
         self.present = self._append(step.next_obs, behind=distance)
-        if np.count_nonzero(step.ended):
+        if step.any_ended:
             self._end_episodes(step, self.present - distance)
 
     def _end_episodes(self, step: Transition, acted: int) -> None:

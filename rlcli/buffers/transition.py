@@ -7,7 +7,7 @@ import numpy as np
 from rlcli.spaces import Arrays
 
 
-@dataclass(frozen=True)
+@dataclass
 class Transition:
     """One step of every env, with a row for each. The source overwrites its arrays in place.
 
@@ -25,3 +25,4 @@ class Transition:
     final_state: Arrays
     next_obs: Arrays  # what the agent acts on next
     next_state: Arrays
+    any_ended: bool = True  # False lets a buffer skip `ended`, which with few envs is most steps

@@ -7,7 +7,7 @@ and into one loop when compiled.
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -111,23 +111,18 @@ class Optimizer(nn.Module):
         else:
             self.rule = TorchRule(kind(self.weights.members, lr=lr.current, **options))  # type: ignore[call-arg]
 
-    def minimize(self, loss: Tensor, *others: "Optimizer") -> None:
-        """One backward pass serves the `others` too. Each clips and steps on its own."""
-        groups = {optimizer: optimizer.weights.members for optimizer in (self, *others)}
-        weights = [*chain(*groups.values())]
-        gradients = iter(torch.autograd.grad(loss, weights, materialize_grads=True))
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        gradients = torch.autograd.grad(loss, self.weights.members, materialize_grads=True)
         with torch.no_grad():
-            for optimizer, members in groups.items():
-                optimizer._step(torch.cat([next(gradients).reshape(-1) for _ in members]))
+            gradient = torch.cat([part.reshape(-1) for part in gradients])
+            if self.max_grad_norm is not None:
+                gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
+            self.weights.update(lambda vector: self.rule(vector, gradient, self.lr.value))
 
     def state_slices(self) -> list[Tensor]:
         """Each parameter's slice of each state vector, such as Adam's moments."""
         return [part for x in self.rule.buffers() if x.dim() for part in self.weights.split(x)]
-
-    def _step(self, gradient: Tensor) -> None:
-        if self.max_grad_norm is not None:
-            gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
-        self.weights.update(lambda vector: self.rule(vector, gradient, self.lr.value))
 
 
 class _Adam(nn.Module):

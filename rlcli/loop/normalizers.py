@@ -36,7 +36,8 @@ class Normalizers:
         row = int(self._filled)
         for name, values in self._values.items():
             self._pending[name][row] = values
-        self._return[self._step.ended] = 0
+        if self._step.any_ended:
+            self._return[self._step.ended] = 0
         self._filled[()] = (row + 1) % self._period
         if row + 1 == self._period:
             for name, moments in self._moments.items():

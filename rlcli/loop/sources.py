@@ -58,21 +58,25 @@ class EnvSource(Source):
         self._continuous = [array for array in actions.values() if array.dtype.kind == "f"]
         self.steps, self.episodes, self._is_open = 0, [], True
         self._returns, self._began = np.zeros(count), np.zeros(count, np.int64)
-        self.transition = Transition(
+        with self.generators:
+            self.envs = envs = open_envs()
+        self.transition = step = Transition(
             obs=copy.deepcopy(history.obs),
             state=copy.deepcopy(history.state),
             first=np.zeros(count, bool),
             choice=choice,
-            reward=np.zeros(count),
-            terminated=np.zeros(count, bool),
+            reward=np.zeros(count) if settings.clip_reward else envs.reward,
+            terminated=np.zeros(count, bool) if settings.life_loss_ends else envs.terminated,
             ended=np.zeros(count, bool),
             final_obs=copy.deepcopy(history.obs),
             final_state=copy.deepcopy(history.state),
             next_obs=history.obs,
             next_state=history.state,
         )
-        with self.generators:
-            self.envs = open_envs()
+        # What one step ends with, the next begins with.
+        now = *step.obs.values(), *step.state.values(), step.first
+        after = *step.next_obs.values(), *step.next_state.values(), step.ended
+        self._carried = list(zip(now, after, strict=True))
 
     def reset(self, seed: int) -> None:
         """Start a fresh episode in every env."""
@@ -93,9 +97,8 @@ class EnvSource(Source):
         for array in self._continuous:
             if np.count_nonzero(np.isfinite(array)) < array.size:
                 raise diverged(self.steps, "an action")
-        fill(step.obs, history.obs)
-        fill(step.state, history.state)
-        step.first[:] = step.ended
+        for now, after in self._carried:
+            now[...] = after
         step.ended.fill(False)
         lives = envs.lives.copy() if self.settings.life_loss_ends else None
         self.steps += envs.count
@@ -104,12 +107,14 @@ class EnvSource(Source):
                 endings = envs.step(actions)
             envs.check(endings)
             history.push(envs.frames)
-            history.carry(state)
+            if state:
+                history.carry(state)
             self._returns += envs.reward
-            step.reward[:] = envs.reward.clip(-1, 1) if self.settings.clip_reward else envs.reward
-            step.terminated[:] = envs.terminated
+            if self.settings.clip_reward:
+                envs.reward.clip(-1, 1, out=step.reward)
             if lives is not None:
-                step.terminated[envs.lives < lives] = True
+                step.terminated[:] = envs.terminated | (envs.lives < lives)
+            step.any_ended = bool(endings)
             if endings:
                 self._end_episodes(endings)
         except EnvFaultError as fault:
