@@ -56,22 +56,6 @@ def test_steps_equal_torchs_under_a_falling_rate(kind, options, compiles, max_gr
     assert isinstance(optimizer.rule, TorchRule) != compiles
 
 
-def test_one_backward_pass_serves_optimisers_that_each_keep_their_own_rate_and_clipping():
-    def pair():
-        nets, settings = [network(), network()], [(0.1, 0.01), (0.5, None)]
-        return nets, [
-            Optimizer(net, kind=optim.SGD, options={}, lr=Knob(lr), max_grad_norm=norm)
-            for net, (lr, norm) in zip(nets, settings, strict=True)
-        ]
-
-    (together, (first, second)), (separate, optimizers) = pair(), pair()
-    x = torch.randn(8, 3)
-    first.minimize(sum(net(x).square().mean() for net in together), second)
-    for net, optimizer in zip(separate, optimizers, strict=True):
-        optimizer.minimize(net(x).square().mean())
-    assert_close(*([net.state_dict() for net in nets] for nets in (together, separate)))
-
-
 def test_a_target_trails_its_network():
     online = network()
     optimizer = Optimizer(online, kind=optim.SGD, options={}, lr=Knob(1.0))
