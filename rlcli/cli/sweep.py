@@ -34,14 +34,14 @@ def _row(setting: str, ends: list[dict[str, Any] | str]) -> list[str]:
     results = [end for end in ends if isinstance(end, dict)]
     note = ", ".join(f"{ends.count(s)} {s}" for s in ("failed", "unfinished") if s in ends)
     figures = [""] * 6
-    if results:
-        returns = [result["return_mean"] for result in results]
-        figures = [
-            figure(fmean(returns)),
-            figure(stdev(returns)) if len(returns) > 1 else "",
-            figure(min(returns)),
-            figure(max(returns)),
-            f"{fmean(result['steps'] for result in results):,.0f}",
-            f"{fmean(result['train_seconds'] for result in results):,.1f}",
-        ]
+    if returns := [result["return_mean"] for result in results]:
+        steps, seconds = (fmean(r[key] for r in results) for key in ("steps", "train_seconds"))
+        figures = [*mean_and_std(returns), figure(min(returns)), figure(max(returns))]
+        figures += [f"{steps:,.0f}", f"{seconds:,.1f}"]
     return [setting, f"{len(results)} of {len(ends)}", *figures, note]
+
+
+def mean_and_std(returns: list[float]) -> tuple[str, str]:
+    """Two cells of a table, each blank if there are too few returns for it."""
+    mean = figure(fmean(returns)) if returns else ""
+    return mean, figure(stdev(returns)) if len(returns) > 1 else ""

@@ -20,11 +20,10 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
-from statistics import fmean, stdev
-from typing import TYPE_CHECKING
 
 from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
+from rlcli.cli.sweep import mean_and_std
 from rlcli.config.composer import Composer
 from rlcli.config.job import Job
 from rlcli.config.overrides import parse_override
@@ -35,9 +34,6 @@ from rlcli.formatting import figure, lined_up
 from rlcli.settings.checking import parse, reject_unknown
 from rlcli.settings.schema import Config
 
-if TYPE_CHECKING:
-    from rlcli.tune.search import Finalist
-
 
 def main(argv: Sequence[str]) -> int:
     flags = read_flags(flag_parser("tune"), argv)
@@ -47,8 +43,7 @@ def main(argv: Sequence[str]) -> int:
     if flags.multirun or flags.cfg or flags.info:
         raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
     import_extra("optuna", "tune", "Tuning")
-    from rlcli.tune.preset import PRESET, write_preset
-    from rlcli.tune.search import Options, tune
+    from rlcli.tune.search import PRESET, Options, tune, write_preset
 
     names = [field.name for field in fields(Options)]
     own = [word for word in flags.overrides if word.partition("=")[0] in names]
@@ -72,8 +67,11 @@ def main(argv: Sequence[str]) -> int:
     preset = write_preset(study, finalists[0], job.config, plain.config)
 
     print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in counts.items() if n))
-    header = ["", "in search", "fresh seeds", "std", "finished", "settings"]
-    rows = [header, *(_row(finalist, options.seeds) for finalist in finalists)]
+    rows = [["", "in search", "fresh seeds", "std", "finished", "settings"]]
+    for each in finalists:
+        score = figure(each.score) if each.values else ""
+        finished, values = f"{len(each.returns)} of {options.seeds}", from_python(each.values)
+        rows.append([each.name, score, *mean_and_std(each.returns), finished, " ".join(values)])
     print(*lined_up(rows, figures=slice(1, -1)), sep="\n")
     if not finalists[0].values:
         print("No trial beat the starting settings, so the preset keeps them.")
@@ -117,15 +115,3 @@ def _space(job: Job, name: str | None, folders: list[str], ranges: Space) -> Spa
             "There is nothing to search. Give a range, as in 'algo.tau=interval(0.01,0.1)'."
         )
     return space
-
-
-def _row(finalist: "Finalist", seeds: int) -> list[str]:
-    returns = finalist.returns
-    return [
-        finalist.name,
-        "" if finalist.search_return is None else figure(finalist.search_return),
-        figure(fmean(returns)) if returns else "",
-        figure(stdev(returns)) if len(returns) > 1 else "",
-        f"{len(returns)} of {seeds}",
-        " ".join(from_python(finalist.values)),
-    ]

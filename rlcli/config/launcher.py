@@ -13,6 +13,7 @@ from hydra.core.plugins import Plugins
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from rlcli import machine
 from rlcli.errors import UsageError
 from rlcli.settings import TARGET, Count, dotted
 from rlcli.settings.checking import convert, reject_unknown
@@ -26,6 +27,9 @@ _JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher"
 @dataclass(frozen=True)
 class Launcher:
     chosen: dict[str, Any]  # its settings; empty for Hydra's basic launcher
+
+    def __post_init__(self) -> None:
+        self.jobs_at_once()  # refuses a wrong count
 
     @classmethod
     def of(cls, hydra: DictConfig) -> "Launcher":
@@ -54,19 +58,18 @@ class Launcher:
         is_plain = all(re.fullmatch(r"[\w*.-]*", str(value)) for value in values)
         return is_plain and self.settings[TARGET] == _JOBLIB and not self.chosen.get("temp_folder")
 
-    def jobs_at_once(self, cores: int) -> int | None:
+    def jobs_at_once(self) -> int | None:
         """How many jobs the user wants side by side on this machine, if they said."""
-        if self.kind == "basic":
-            return 1
         if self.kind == "local" and (each := self.settings.get("cpus_per_task")) is not None:
-            return max(1, cores // int(convert(each, Count, "hydra.launcher.cpus_per_task")))
-        match convert(self.settings.get("n_jobs", -1), int, "hydra.launcher.n_jobs"):
-            case 0:
-                raise UsageError("hydra.launcher.n_jobs=0 would run nothing.")
-            case -1:
-                return None
-            case count:
-                return int(count if count > 0 else max(1, cores + 1 + count))
+            cores: int = convert(each, Count, "hydra.launcher.cpus_per_task")
+            return max(1, machine.cores() // cores)
+        n_jobs = self.settings.get("n_jobs", 1 if self.kind == "basic" else -1)
+        count: int = convert(n_jobs, int, "hydra.launcher.n_jobs")
+        if count == 0:
+            raise UsageError("hydra.launcher.n_jobs=0 would run nothing.")
+        if count < -1:  # as in joblib, -2 leaves one core free
+            return max(1, machine.cores() + 1 + count)
+        return None if count == -1 else count
 
     def overridden(self, values: Mapping[str, Any]) -> "Launcher":
         """`values` holds dotted keys that start with hydra.launcher."""

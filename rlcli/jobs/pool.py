@@ -7,15 +7,17 @@ after an error, when a GPU or a simulator may be in any state, and once it has l
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rlcli.errors import Interrupted
-from rlcli.jobs.serve import interrupt, serve
+from rlcli.jobs.worker import SECONDS_TO_SAVE, interrupt, serve
 from rlcli.processes.child import Child, ChildDied
 from rlcli.processes.signals import ECHO_SECONDS, STOP_SIGNALS
+from rlcli.store.folder import RunFolder
 
 POLL_SECONDS = 0.1
-SECONDS_TO_SAVE = 60  # for a job whose parent has died
 
 Environment = Mapping[str, str | None]
 
@@ -24,21 +26,20 @@ class Pool:
     """One worker for each of `environments`, which are changes to this process's variables."""
 
     def __init__(self, environments: Sequence[Environment] = ({},)) -> None:
-        self.environments = environments
-        self._workers = dict(enumerate(map(_start, environments)))
+        self._environments, self._workers = environments, list(map(_start, environments))
         self.running: dict[int, tuple[Any, Callable[..., Any] | None]] = {}  # by slot
 
     def has_room(self) -> bool:
-        return len(self.running) < len(self.environments)
+        return len(self.running) < len(self._workers)
 
     def submit(
         self, key: Any, function: Callable[..., Any], answer: Callable[..., Any] | None = None
     ) -> None:
         """Call `function` in a free worker. Given `answer`, it is passed a proxy of that."""
-        slot = min(set(range(len(self.environments))) - set(self.running))
-        if slot not in self._workers or self._workers[slot].poll():  # it died while idle
-            self._discard(slot)
-            self._workers[slot] = _start(self.environments[slot])
+        slot = min(set(range(len(self._workers))) - set(self.running))
+        if self._workers[slot].poll():  # it was discarded, or died while idle
+            _discard(self._workers[slot])
+            self._workers[slot] = _start(self._environments[slot])
         self._workers[slot].send((function, answer is not None))
         self.running[slot] = key, answer
 
@@ -55,7 +56,7 @@ class Pool:
                     continue
                 del self.running[slot]
                 if kind == "last":
-                    self._discard(slot)
+                    _discard(worker)
                 return key, content
         return None
 
@@ -79,13 +80,13 @@ class Pool:
         self.running = dict.fromkeys(self.running, (None, None))
         stop_jobs(self.signal_jobs, lambda: not (self.wait() or self.running))
         self.running.clear()
-        for slot in list(self._workers):
-            self._discard(slot)
+        for worker in self._workers:
+            _discard(worker)
 
-    def _discard(self, slot: int) -> None:
-        if worker := self._workers.pop(slot, None):
-            worker.kill()
-            worker.close()
+
+def _discard(worker: Child) -> None:
+    worker.kill()
+    worker.close()
 
 
 def _start(env: Environment) -> Child:
@@ -111,3 +112,11 @@ def stop_jobs(signal_jobs: Callable[[int], None], is_idle: Callable[[], bool]) -
         except KeyboardInterrupt as stop:
             if not isinstance(stop, Interrupted) and time.monotonic() - began > ECHO_SECONDS:
                 return signal_jobs(signal.SIGINT)
+
+
+def record_failure(path: Path, error: BaseException) -> str:
+    """Write `error` into the run folder, and return its last line."""
+    with suppress(OSError):  # a full disk may be the very cause
+        path.mkdir(parents=True, exist_ok=True)
+        RunFolder(path).write_failure(str(error))
+    return str(error).rpartition("\n")[2]

@@ -1,10 +1,8 @@
 """A sweep's folder: its jobs as plain data, a run folder for each, and what they share."""
 
-import itertools
 import json
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -36,14 +34,14 @@ class StoredJob(msgspec.Struct, frozen=True):
     typed: list[str]
     preset_changes: dict[str, Any]
 
-    def tag(self, number: int) -> str:
-        return f"[{' '.join([str(number), *self.label])}]"
-
 
 class StoredSweep(msgspec.Struct, frozen=True):
     jobs: Annotated[list[StoredJob], msgspec.Meta(min_length=1)]
     launcher: dict[str, Any]
     changes: dict[str, Any] = {}  # the dotted settings that `rlcli resume` was given
+
+    def tag(self, number: int) -> str:
+        return f"[{' '.join([str(number), *self.jobs[number].label])}]"
 
 
 class SweepFolder:
@@ -74,9 +72,8 @@ class SweepFolder:
     def read(self) -> StoredSweep:
         """As plain data. Whoever acts on it asks `trust` first."""
         try:
-            return msgspec.convert(
-                json.loads(read_file(self.path / SWEEP, _MAX_BYTES)), StoredSweep
-            )
+            data = json.loads(read_file(self.path / SWEEP, _MAX_BYTES))
+            return msgspec.convert(data, StoredSweep)
         except (OSError, ValueError, RecursionError) as error:
             raise UsageError(f"{self.path / SWEEP} cannot be read: {error}") from None
 
@@ -116,15 +113,10 @@ class SweepFolder:
             return False
         return True
 
-    @contextmanager
-    def slot(self) -> Iterator[int]:
-        """Hold the lowest number that no other running job holds."""
-        for number in itertools.count():
-            lock = FileLock(self.path / _SLOTS / str(number), blocking=False)
+    def claim_slot(self) -> tuple[int, object]:
+        """The lowest number that no other process holds, and the lock to keep while holding it."""
+        number = 0
+        while True:
             with suppress(Timeout):
-                lock.acquire()
-                break
-        try:
-            yield number
-        finally:
-            lock.release()
+                return number, FileLock(self.path / _SLOTS / str(number), blocking=False).acquire()
+            number += 1

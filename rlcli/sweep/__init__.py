@@ -1,11 +1,10 @@
 """Starting and resuming a sweep: its jobs are composed, checked and stored, and then run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlcli import machine
 from rlcli.config.composer import Composer
 from rlcli.config.grid import expand, hydra_settings
 from rlcli.config.job import Job
@@ -15,16 +14,15 @@ from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import UsageError
 from rlcli.formatting import counted
+from rlcli.jobs.needs import check_all
 from rlcli.jobs.pool import Pool
-from rlcli.jobs.validate import check_all
 from rlcli.paths import user_path
 from rlcli.settings import dotted
 from rlcli.settings.checking import convert
 from rlcli.store import trust
 from rlcli.store.folder import RunFolder, new_folder, writing
 from rlcli.store.sweep import StoredJob, StoredSweep, SweepFolder
-from rlcli.sweep.dispatch import run_sweep
-from rlcli.sweep.task import job_of
+from rlcli.sweep.dispatch import job_of, run_sweep
 from rlcli.user_modules import add_working_folder
 from rlcli.user_modules.ownership import claim
 
@@ -32,20 +30,19 @@ from rlcli.user_modules.ownership import claim
 def start_sweep(composer: Composer, overrides: Sequence[str]) -> SweepFolder:
     with closing(Pool()) as pool:  # its worker imports torch while the jobs are composed
         grid = expand(composer, overrides)
-        grid.launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         say(f"Checking {counted(len(grid.jobs), 'job')}.")
         jobs = [_compose(composer, *pair) for pair in zip(grid.jobs, grid.labels(), strict=True)]
         name, out = jobs[0].config["name"], jobs[0].config["out"] or grid.folder
         if out:
             SweepFolder(user_path(out)).require_unused(len(jobs))
-        needs = check_all(pool, (_labelled(job, {}) for job in jobs), grid.launcher.is_here)
+        sweep, numbers = StoredSweep(jobs, grid.launcher.chosen), range(len(jobs))
+        needs = check_all(pool, _labelled(sweep, numbers), grid.launcher.is_here)
         folder = SweepFolder(user_path(out) if out else new_folder(name or "sweep", not name))
-        sweep = StoredSweep(jobs, grid.launcher.chosen)
         with RunFolder(folder.path).locked():
             folder.require_unused(len(jobs))
             claim(folder.path)
             _store(folder, sweep)
-            run_sweep(pool, folder, sweep, range(len(jobs)), needs, trusted=False)
+            run_sweep(pool, folder, numbers, needs)
     return folder
 
 
@@ -63,17 +60,15 @@ def resume_sweep(folder: SweepFolder, values: Mapping[str, Any]) -> None:
             hydra = hydra_settings(Composer(), from_python({"hydra/launcher": choice}))
             launcher = Launcher.of(hydra)
         launcher = launcher.overridden(for_hydra)
-        launcher.jobs_at_once(machine.cores())  # refuses a wrong count
         sweep = StoredSweep(before.jobs, launcher.chosen, before.changes | changes)
         numbers = [n for n in range(len(sweep.jobs)) if not _is_done(folder, n, sweep.changes)]
         if not numbers:
             say(f"{folder.path} has finished. Pass a larger steps= to train it further.")
             return
         with closing(Pool()) as pool:
-            jobs = (_labelled(before.jobs[number], before.changes) for number in numbers)
-            needs = check_all(pool, jobs, launcher.is_here, changes)
+            needs = check_all(pool, _labelled(before, numbers), launcher.is_here, changes)
             _store(folder, sweep)
-            run_sweep(pool, folder, sweep, numbers, needs, trusted)
+            run_sweep(pool, folder, numbers, needs, trusted)
 
 
 def _compose(composer: Composer, overrides: list[str], label: list[str]) -> StoredJob:
@@ -84,8 +79,8 @@ def _compose(composer: Composer, overrides: list[str], label: list[str]) -> Stor
     return StoredJob(label, job.config, job.typed, job.preset_changes)
 
 
-def _labelled(job: StoredJob, changes: Mapping[str, Any]) -> tuple[str, Job]:
-    return " ".join(job.label), job_of(job, changes)
+def _labelled(sweep: StoredSweep, numbers: Sequence[int]) -> Iterator[tuple[str, Job]]:
+    return ((" ".join(sweep.jobs[number].label), job_of(sweep, number)) for number in numbers)
 
 
 def _store(folder: SweepFolder, sweep: StoredSweep) -> None:
@@ -108,7 +103,7 @@ def _require_trust(sweep: StoredSweep, path: Path, trusted: bool) -> None:
 
 def _needing_trust(sweep: StoredSweep) -> list[dict[str, Any]]:
     """The distinct configs that name code or weights. A launcher's can hold shell commands."""
-    configs = [job_of(job, sweep.changes).config | {"seed": 0} for job in sweep.jobs]
+    configs = [dotted.updated(job.config, sweep.changes) | {"seed": 0} for job in sweep.jobs]
     configs += [] if Launcher(sweep.launcher).is_harmless else [{"launcher": sweep.launcher}]
     distinct = {repr(config): config for config in configs}.values()
     return [config for config in distinct if trust.imports(config) or config.get("init_from")]

@@ -1,4 +1,4 @@
-"""Searching for better settings: the trials, and then the best of them on fresh seeds."""
+"""Searching for better settings: the trials, the best of them on fresh seeds, and the preset."""
 
 import itertools
 import re
@@ -6,12 +6,14 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import msgspec
+import yaml
 from optuna.trial import TrialState
 
 from rlcli.config.job import Job
@@ -21,10 +23,9 @@ from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import Interrupted, RunError, UsageError
 from rlcli.formatting import figure
-from rlcli.jobs.finish import finish, record_failure
-from rlcli.jobs.pool import Pool
-from rlcli.jobs.resources import Allocation
-from rlcli.jobs.validate import check_all
+from rlcli.jobs.needs import allocate, check_all
+from rlcli.jobs.pool import Pool, record_failure
+from rlcli.jobs.worker import finish
 from rlcli.paths import user_path
 from rlcli.settings import Section, dotted
 from rlcli.settings.checking import parse
@@ -34,15 +35,15 @@ from rlcli.store.files import read_file, replace_file
 from rlcli.store.fingerprint import fingerprint
 from rlcli.store.folder import FAILURE, writing
 from rlcli.store.sweep import require_plain_below
-from rlcli.tune.study import Study, digest
+from rlcli.tune.study import START, Candidate, Study, digest
 from rlcli.tune.trial import train_trial
 from rlcli.user_modules import add_working_folder
 
-MARKER = "study.txt"
+MARKER, PRESET = "study.txt", "tuned"
 _FRESH_SEEDS = 1_000_000  # this far past the trials' own
 _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
-OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
+_OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
 _TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
 
@@ -56,24 +57,17 @@ class Options(Section):
     storage: str | None = None
 
 
-@dataclass(frozen=True)
-class Finalist:
-    name: str
-    values: dict[str, Any]  # none for the settings that the search started from
-    search_return: float | None
-    returns: list[float] = field(default_factory=list)  # on the fresh seeds that finished
-
-
-def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int], list[Finalist]]:
-    """Search `space` around `job`. Return the folder, the trials' counts and the ranked finalists.
-
-    The same job, space and modules always continue the same study.
-    """
-    for key in space.keys() & OF_ONE_RUN:
-        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
-    config = parse(Config, job.config)
+def study_name(job: Job, space: Space) -> str:
+    """The same job and space always continue the same study, so releases must agree on this."""
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
-    name = f"tune_{config.algo['name']}_{config.env.id}_{digest([learning, space])}"
+    return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
+
+
+def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int], list[Candidate]]:
+    """Search around `job`. Return the folder, the trials' counts and the ranked finalists."""
+    for key in space.keys() & _OF_ONE_RUN:
+        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
+    config, name = parse(Config, job.config), study_name(job, space)
     stem = re.sub(r"[^\w.-]", "-", config.name or name).strip(".")
     path = user_path(config.out) if config.out else Path("outputs", stem)
     _require_own(path, name)
@@ -88,14 +82,13 @@ def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int]
     study = Study(name, options.storage, path, space, options.prune)
     add_working_folder(named := {name for each in jobs for name in trust.imports(each.config)})
     study.keep_to(digest(fingerprint({}, *named)))
-    allocation = Allocation.of(needs, max(options.trials, options.seeds), options.workers)
+    slots = allocate(needs, max(options.trials, options.seeds), options.workers)
     say(
         f"Tuning {', '.join(space)} over {options.trials:,} trials of {config.steps:,} steps, "
-        f"{allocation.slots} at a time, in {path}"
+        f"{len(slots)} at a time, in {path}"
     )
-    environments = [allocation.environment(slot, config.device) for slot in range(allocation.slots)]
     try:
-        with closing(Pool(environments)) as pool:
+        with closing(Pool(slots)) as pool:
             _search(pool, job, study, options.trials)
             return path, study.counts(), _confirm(pool, job, study, options)
     except KeyboardInterrupt:
@@ -161,7 +154,7 @@ def _search(pool: Pool, job: Job, study: Study, budget: int) -> None:
         elif state == TrialState.PRUNED:
             ending = f"pruned at step {outcome['steps']:,}"
         elif best := study.best(1):
-            ending += f" (best {figure(best[0][1])})"
+            ending += f" (best {figure(best[0].score)})"
         say(f"[trial {trial.number}] {ending}  {_as_typed(trial.values)}")
         if len(failures) >= _FAILURES_ALIKE and len(set(failures)) == 1 and not study.best(1):
             raise RunError(f"The first {len(failures)} trials failed alike. {_TRY_AGAIN}")
@@ -169,25 +162,43 @@ def _search(pool: Pool, job: Job, study: Study, budget: int) -> None:
         raise RunError(f"No trial finished. {_TRY_AGAIN}")
 
 
-def _confirm(pool: Pool, job: Job, study: Study, options: Options) -> list[Finalist]:
+def _confirm(pool: Pool, job: Job, study: Study, options: Options) -> list[Candidate]:
     """The best of many trials was partly lucky, so the winner is chosen on seeds that none saw."""
     best, seeds = study.best(options.confirm), options.seeds
-    finalists = {"start": Finalist("starting settings", {}, None)}
-    finalists |= {c.folder_name: Finalist(f"trial {c.number}", c.values, s) for c, s in best}
     say(f"Confirming the best {len(best)} and the starting settings on {seeds} fresh seeds.")
-    waiting = [(name, seed) for seed in range(seeds) for name in finalists]
+    finalists = [Candidate(START, {}), *best]
+    waiting = list(itertools.product(range(seeds), finalists))
     while waiting or pool.running:
         while waiting and pool.has_room():
-            name, seed = waiting.pop(0)
-            varied = _varied(job, finalists[name].values, _FRESH_SEEDS + seed)
-            path = study.path / "confirm" / name / str(seed)
-            pool.submit((finalists[name], varied, path), partial(finish, varied, path))
+            seed, finalist = waiting.pop(0)
+            varied = _varied(job, finalist.values, _FRESH_SEEDS + seed)
+            path = study.path / "confirm" / finalist.folder_name / str(seed)
+            pool.submit((finalist, varied, path), partial(finish, varied, path))
         if ended := pool.wait():
             (finalist, varied, path), outcome = ended
             score, ending = _score(outcome, path)
             finalist.returns.extend([] if score is None else [score])
             say(f"[{finalist.name}, seed {varied.config['seed']}] {ending}")
-    if not any(finalist.returns for finalist in finalists.values()):
+    if not any(finalist.returns for finalist in finalists):
         raise RunError(f"No confirming run finished. {_TRY_AGAIN}")
     # One that failed on a seed loses to any that did not, and a tie goes to the starting settings.
-    return sorted(finalists.values(), key=lambda f: (-len(f.returns), -sum(f.returns)))
+    return sorted(finalists, key=lambda each: (-len(each.returns), -sum(each.returns)))
+
+
+def write_preset(
+    study: Path, winner: Candidate, start: Mapping[str, Any], plain: Mapping[str, Any]
+) -> Path:
+    """Write how the winner, applied to the `start` config, differs from `plain`, with no preset."""
+    changes = dotted.changes(plain, dotted.updated(start, winner.values))
+    kept = {key: value for key, value in changes.items() if key not in _OF_ONE_RUN}
+    settings = yaml.safe_dump(dotted.updated({}, kept), sort_keys=False, allow_unicode=True)
+    header = (
+        "# @package _global_\n"
+        f"# From rlcli tune: {winner.name}, with a mean return of {figure(fmean(winner.returns))} "
+        f"on {len(winner.returns)} fresh seeds.\n"
+    )
+    path = study / "preset" / f"{PRESET}.yaml"
+    path.parent.mkdir(exist_ok=True)
+    # The values are resolved already, and must not be interpolated again.
+    replace_file(path, (header + settings.replace("${", r"\${")).encode())
+    return path

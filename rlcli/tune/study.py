@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import math
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,6 +27,7 @@ from rlcli.errors import RunError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+START = -1
 _RANDOM_TRIALS = 8  # before the sampler follows the evidence
 _UNPRUNED_TRIALS = 4  # that later ones are compared with
 _HEARTBEAT_SECONDS, _LOST_SECONDS = 10, 120  # a trial that is silent for that long is run again
@@ -45,13 +47,21 @@ def digest(data: Any) -> str:
 
 @dataclass(frozen=True)
 class Candidate:
+    """A trial's settings, or with the number START, those that the search started from."""
+
     number: int
     values: dict[str, Any]
+    score: float = math.nan  # its return in the search
+    returns: list[float] = field(default_factory=list)  # on the fresh seeds that finished
+
+    @property
+    def name(self) -> str:
+        return "starting settings" if self.number == START else f"trial {self.number}"
 
     @property
     def folder_name(self) -> str:
         """With its values in the name, no other database's trial is ever taken for this one."""
-        return f"{self.number}-{digest(self.values)}"
+        return "start" if self.number == START else f"{self.number}-{digest(self.values)}"
 
 
 def _reconnecting(method: F) -> F:
@@ -128,9 +138,9 @@ class Study:
     def counts(self) -> dict[str, int]:
         return {name: len(self.trials(state)) for state, name in _STATES.items()}
 
-    def best(self, count: int) -> list[tuple[Candidate, float]]:
-        scored = [(self._candidate(t), t.values[0]) for t in self.trials(TrialState.COMPLETE)]
-        return sorted(scored, key=lambda pair: -pair[1])[:count]
+    def best(self, count: int) -> list[Candidate]:
+        ranked = sorted(self.trials(TrialState.COMPLETE), key=lambda trial: -trial.values[0])
+        return [Candidate(t.number, self._values(t), t.values[0]) for t in ranked[:count]]
 
     def is_running(self) -> bool:
         """Whether any command has a trial that will end, or be freed when its heartbeat stops."""
@@ -139,11 +149,11 @@ class Study:
     @_reconnecting
     def next_trial(self, budget: int, seed: int) -> Candidate | None:
         """Claim a trial that a stopped command left here, a new one, or one that failed earlier."""
-        with FileLock(self.path / ".lock"), ExitStack() as stack:
+        with FileLock(self.path / ".lock"):
             number = self._abandoned()
             if number is None and (number := self._ask(budget)) is None:
                 return None
-            stack.enter_context(claim := self._claim(number))
+            (self.path / ".claims" / str(number)).mkdir(parents=True, exist_ok=True)
             self._storage.record_heartbeat(self._trial_id(number))
             # Seeded by the trial, or a command that is run again would repeat its first draws.
             seed = int(digest([seed, number]), 16)
@@ -152,9 +162,8 @@ class Study:
             trial.set_user_attr("heartbeat", True)
             for key, dimension in self._space.items():
                 _suggest(trial, key, dimension)
-            candidate = self._candidate(trial)
-            self._claims[number], _ = claim, stack.pop_all()
-            return candidate
+            self._claims[number] = self._claim(number).acquire().lock
+            return Candidate(number, self._values(trial))
 
     @_reconnecting
     def heartbeat(self) -> None:
@@ -216,9 +225,8 @@ class Study:
     def _claim(self, number: int) -> FileLock:
         return FileLock(self.path / ".claims" / str(number) / "lock", blocking=False)
 
-    def _candidate(self, trial: Trial | FrozenTrial) -> Candidate:
-        values = {key: _decoded(each, trial.params[key]) for key, each in self._space.items()}
-        return Candidate(trial.number, values)
+    def _values(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
+        return {key: _decoded(each, trial.params[key]) for key, each in self._space.items()}
 
 
 def _suggest(trial: Trial, key: str, dimension: Dimension) -> None:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlcli.config.job import Job
-from rlcli.jobs.finish import finish
+from rlcli.jobs.worker import finish
 from rlcli.settings import dotted
 from rlcli.settings.checking import parse
 from rlcli.settings.schema import Config

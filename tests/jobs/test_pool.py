@@ -16,10 +16,9 @@ from sweep_tools import wait_until_no_process_is_left
 from rlcli import RunError, machine
 from rlcli.config.composer import Composer
 from rlcli.errors import Interrupted
-from rlcli.jobs.finish import finish
+from rlcli.jobs.needs import Needs, allocate, check_all
 from rlcli.jobs.pool import Pool
-from rlcli.jobs.resources import Allocation, Needs
-from rlcli.jobs.validate import check_all
+from rlcli.jobs.worker import finish
 
 
 @pytest.fixture
@@ -75,9 +74,8 @@ def test_an_allocation_never_exceeds_the_machine(cores, threads, gpus, jobs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(machine, "cores", lambda: cores)
         patch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{n}" for n in range(gpus)))
-        allocation = Allocation.of(Needs(threads, gpus), jobs)
-    slots = allocation.slots
-    environments = [allocation.environment(slot, "auto") for slot in range(slots)]
+        environments = allocate(Needs(threads, gpus), jobs)
+    slots = len(environments)
     assert sum(int(each["OMP_NUM_THREADS"]) for each in environments) <= cores
     assert slots == 1 or slots * threads <= cores
     assert (slots + 1) * threads > cores or slots in (gpus, jobs)
@@ -88,7 +86,6 @@ def test_an_allocation_never_exceeds_the_machine(cores, threads, gpus, jobs):
 
 def test_more_jobs_than_gpus_take_them_in_turn_unless_a_job_names_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    allocation = Allocation.of(Needs(gpus=2), jobs=9, wanted=4)
-    gpus = [allocation.environment(slot, "cuda")["CUDA_VISIBLE_DEVICES"] for slot in range(4)]
-    assert gpus == ["4", "6", "4", "6"]
-    assert allocation.environment(0, "cuda:1")["CUDA_VISIBLE_DEVICES"] == "4,6"
+    for names_gpu, expected in (False, ["4", "6", "4", "6"]), (True, ["4,6"] * 4):
+        environments = allocate(Needs(1, 2, names_gpu), jobs=9, wanted=4)
+        assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == expected

@@ -140,7 +140,7 @@ def test_a_config_file_can_hold_the_grid_and_the_launcher():
         [f"seed={seed}", f"algo={algo}"] for seed in (0, 1) for algo in ("ddpg", "td3")
     ]
     assert all("algo.lr=0.5" in job for job in grid.jobs)
-    assert (grid.folder, grid.launcher.kind, grid.launcher.jobs_at_once(8)) == ("big", "joblib", 3)
+    assert (grid.folder, grid.launcher.kind, grid.launcher.jobs_at_once()) == ("big", "joblib", 3)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from rlcli.config.overrides import parse_override
 from rlcli.config.space import Choice, Span, dimension, find_space, read_space
 from rlcli.run.setup import make_plan
 from rlcli.settings import dotted
+from rlcli.tune.search import study_name
 
 PAY = *TINY, "space=none", "env.kwargs.pay=interval(0,10)", "confirm=1", "seeds=1"
 
@@ -145,6 +146,17 @@ def test_a_study_of_format_1_continues(cli):
     done = cli("tune", *words, "eval.episodes=1", "trials=2", "confirm=1", "seeds=1", "out=t")
     assert "[trial 0]" not in done.stderr
     assert "Trials: 2 finished" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["tune_sac_Pendulum_4b06ce64", "tune_ppo_CartPole_03086dee", "tune_iqn_CartPole_7e02d09c"],
+)
+def test_a_study_keeps_the_name_that_0_5_0_gave_it(name):
+    """A new setting or default changes the digest, which would orphan every stored study."""
+    _, algo, env, _ = name.split("_")
+    words = f"algo={algo}", f"env={env}", "steps=200", "compile=false", "eval.episodes=1"
+    assert study_name(Composer().job(words), read_space(find_space(algo, []))) == name
 
 
 def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
