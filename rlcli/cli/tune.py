@@ -25,7 +25,6 @@ from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
 from rlcli.cli.sweep import mean_and_std
 from rlcli.config.composer import Composer
-from rlcli.config.job import Job
 from rlcli.config.overrides import parse_override
 from rlcli.config.space import Space, dimension, find_space, read_space
 from rlcli.config.writing import from_python
@@ -43,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     if flags.multirun or flags.cfg or flags.info:
         raise UsageError("-m, --cfg and --info go with rlcli train. See rlcli tune --help.")
     import_extra("optuna", "tune", "Tuning")
-    from rlcli.tune.search import PRESET, Options, tune, write_preset
+    from rlcli.tune.search import OF_ONE_RUN, PRESET, Options, tune, write_preset
 
     names = [field.name for field in fields(Options)]
     own = [word for word in flags.overrides if word.partition("=")[0] in names]
@@ -53,16 +52,22 @@ def main(argv: Sequence[str]) -> int:
     sys.argv[:] = ["storage=..." if word.startswith("storage=") else word for word in sys.argv]
     composer, folders = composer_for(flags), config_dirs(flags)
     fixed, ranges = _split(composer, [word for word in flags.overrides if word not in own])
-    plain_keys = [key for text in fixed if (key := text.partition("=")[0]).isidentifier()]
-    settings = [field.name for field in fields(Config)]
-    reject_unknown(
-        [key for key in plain_keys if not composer.options(key)], [*names, *settings], ""
-    )
+    keys = [word.partition("=")[0] for word in fixed]
+    plain_keys = [key for key in keys if key.isidentifier() and not composer.options(key)]
+    reject_unknown(plain_keys, [*names, *(field.name for field in fields(Config))], "")
     job = composer.job(fixed)
-    space = _space(job, options.space, folders, ranges)
+    name = options.space or job.config["algo"]["name"]
+    in_file = {} if name == "none" else read_space(find_space(name, folders))
+    if not (space := {key: each for key, each in in_file.items() if key not in job.typed} | ranges):
+        raise UsageError(
+            "There is nothing to search. Give a range, as in 'algo.tau=interval(0.01,0.1)'."
+        )
+    for key in space:
+        if key in OF_ONE_RUN or _is_choice(composer, key):
+            raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
 
     study, counts, finalists = tune(job, space, options)
-    choices = [text for text in fixed if _is_choice(composer, text)]
+    choices = [word for word in fixed if _is_choice(composer, parse_override(word).key_or_group)]
     plain = composer.job([*choices, "preset=none"])
     preset = write_preset(study, finalists[0], job.config, plain.config)
 
@@ -90,28 +95,15 @@ def _split(composer: Composer, words: Sequence[str]) -> tuple[list[str], Space]:
         key = override.key_or_group
         if key == "config_from" or (override.is_hydra_override() and key != "hydra.searchpath"):
             raise UsageError(f"{key} cannot go with rlcli tune. See rlcli tune --help.")
-        if not override.is_sweep_override():
-            fixed.append(word)
-        elif _is_choice(composer, word):
-            raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
-        else:
+        if override.is_sweep_override():
+            override.config_loader = composer.loader  # for glob(*)
             ranges[key] = dimension(override)
+        else:
+            fixed.append(word)
     return fixed, ranges
 
 
-def _is_choice(composer: Composer, text: str) -> bool:
+def _is_choice(composer: Composer, key: str) -> bool:
     """Whether it picks a config file or an env, which a preset cannot do."""
-    key = parse_override(text).key_or_group
-    return key in ("env", "env.id", "hydra.searchpath") or (
-        key != "preset" and bool(composer.options(key))
-    )
-
-
-def _space(job: Job, name: str | None, folders: list[str], ranges: Space) -> Space:
-    file = name != "none" and find_space(name or job.config["algo"]["name"], folders)
-    stored = read_space(file) if file else {}
-    if not (space := {k: each for k, each in stored.items() if k not in job.typed} | ranges):
-        raise UsageError(
-            "There is nothing to search. Give a range, as in 'algo.tau=interval(0.01,0.1)'."
-        )
-    return space
+    is_group = key != "preset" and bool(composer.options(key))
+    return is_group or key in ("env", "env.id", "hydra.searchpath")

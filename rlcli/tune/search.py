@@ -43,7 +43,7 @@ MARKER, PRESET = "study.txt", "tuned"
 _FRESH_SEEDS = 1_000_000  # this far past the trials' own
 _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
-_OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
+OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
 _TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
 
@@ -65,8 +65,6 @@ def study_name(job: Job, space: Space) -> str:
 
 def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int], list[Candidate]]:
     """Search around `job`. Return the folder, the trials' counts and the ranked finalists."""
-    for key in space.keys() & _OF_ONE_RUN:
-        raise UsageError(f"{key} cannot be searched. Compare its values with rlcli train -m.")
     config, name = parse(Config, job.config), study_name(job, space)
     stem = re.sub(r"[^\w.-]", "-", config.name or name).strip(".")
     path = user_path(config.out) if config.out else Path("outputs", stem)
@@ -79,9 +77,9 @@ def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int]
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         replace_file(path / MARKER, name.encode())
-    study = Study(name, options.storage, path, space, options.prune)
     add_working_folder(named := {name for each in jobs for name in trust.imports(each.config)})
-    study.keep_to(digest(fingerprint({}, *named)))
+    code = digest(fingerprint({}, *named))
+    study = Study(name, code, options.storage, path, space, options.prune)
     slots = allocate(needs, max(options.trials, options.seeds), options.workers)
     say(
         f"Tuning {', '.join(space)} over {options.trials:,} trials of {config.steps:,} steps, "
@@ -190,7 +188,7 @@ def write_preset(
 ) -> Path:
     """Write how the winner, applied to the `start` config, differs from `plain`, with no preset."""
     changes = dotted.changes(plain, dotted.updated(start, winner.values))
-    kept = {key: value for key, value in changes.items() if key not in _OF_ONE_RUN}
+    kept = {key: value for key, value in changes.items() if key not in OF_ONE_RUN}
     settings = yaml.safe_dump(dotted.updated({}, kept), sort_keys=False, allow_unicode=True)
     header = (
         "# @package _global_\n"

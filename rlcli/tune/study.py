@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import optuna
 from filelock import FileLock, Timeout
 from optuna.exceptions import StorageInternalError
+from optuna.pruners import MedianPruner, NopPruner
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import URL
@@ -25,7 +26,7 @@ from rlcli.config.writing import written
 from rlcli.console import say
 from rlcli.errors import RunError, UsageError
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 START = -1
 _RANDOM_TRIALS = 8  # before the sampler follows the evidence
@@ -64,11 +65,11 @@ class Candidate:
         return "start" if self.number == START else f"{self.number}-{digest(self.values)}"
 
 
-def _reconnecting(method: F) -> F:
+def _reconnecting(method: Callable[..., T]) -> Callable[..., T]:
     """Repeat a method of `Study` until its database server answers."""
 
     @wraps(method)
-    def repeated(self: "Study", *arguments: Any) -> Any:
+    def repeated(self: "Study", *arguments: Any) -> T:
         for waited in range(_OUTAGE_SECONDS if self.is_on_server else 1):
             try:
                 return method(self, *arguments)
@@ -79,7 +80,7 @@ def _reconnecting(method: F) -> F:
                 time.sleep(1)
         raise RunError(f"The study's storage failed: {reason}\nThe same command continues it.")
 
-    return cast(F, repeated)
+    return repeated
 
 
 def _reason(error: Exception) -> str:
@@ -87,46 +88,39 @@ def _reason(error: Exception) -> str:
 
 
 class Study:
-    """Commands can share one, on any machine. It has the same `name` in every database."""
+    """Commands can share one, on any machine. It has the same `name` in every database.
 
-    def __init__(self, name: str, url: str | None, path: Path, space: Space, prune: bool) -> None:
+    `code` is a digest of the user's modules. Each later version of them gets a study of its own.
+    """
+
+    def __init__(
+        self, name: str, code: str, url: str | None, path: Path, space: Space, prune: bool
+    ) -> None:
         self.path, self._space = path, space
         self._claims: dict[int, FileLock] = {}  # of this command's running trials, by number
         self._last_heartbeat = 0.0
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         warnings.filterwarnings("ignore", ".*(heartbeat|fail_stale)")  # meant for Study.optimize
         url = url or URL.create("sqlite", database=str(path / "study.db")).render_as_string()
-        self.is_on_server, pruners = not url.startswith("sqlite"), optuna.pruners
-        self._pruner = pruners.MedianPruner(_UNPRUNED_TRIALS) if prune else pruners.NopPruner()
+        self.is_on_server = not url.startswith("sqlite")
+        load = partial(optuna.create_study, direction="maximize", load_if_exists=True)
         try:
             with FileLock(path / ".lock"):  # two commands must not both lay out a new database
                 self._storage = optuna.storages.RDBStorage(
                     url, {"pool_pre_ping": True}, heartbeat_interval=1, grace_period=_LOST_SECONDS
                 )
-                self._open(name)
+                self._study = load(storage=self._storage, study_name=name)
+                if "code" not in self._study.user_attrs:
+                    self._study.set_user_attr("code", code)
+                if self._study.user_attrs["code"] != code:
+                    self._study = load(storage=self._storage, study_name=f"{name}_{code}")
+                    self.path /= code
+                    say(f"Your modules have changed, so their trials go in {self.path}")
+                self._id = self._storage.get_study_id_from_name(self._study.study_name)
         except (*_STORAGE_ERRORS, ImportError, RuntimeError, ValueError) as error:
             raise UsageError(f"The study's storage cannot be opened: {_reason(error)}") from None
-
-    def _open(self, name: str) -> None:
-        self._study = optuna.create_study(
-            storage=self._storage,
-            study_name=name,
-            direction="maximize",
-            pruner=self._pruner,
-            load_if_exists=True,
-        )
-        self._id = self._storage.get_study_id_from_name(name)
+        self._study.pruner = MedianPruner(_UNPRUNED_TRIALS) if prune else NopPruner()
         self._failed_before = {trial.number for trial in self.trials(TrialState.FAIL)}
-
-    @_reconnecting
-    def keep_to(self, code: str) -> None:
-        """If the user's modules had another fingerprint at first, go on in a study of its own."""
-        if "code" not in self._study.user_attrs:
-            self._study.set_user_attr("code", code)
-        if self._study.user_attrs["code"] != code:
-            self._open(f"{self._study.study_name}_{code}")
-            self.path /= code
-            say(f"Your modules have changed since the study began. Their trials go in {self.path}")
 
     @_reconnecting
     def trials(self, *states: TrialState) -> list[FrozenTrial]:

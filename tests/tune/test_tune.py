@@ -174,6 +174,9 @@ def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
         ("algo.lr=tag(log,interval(0,1))", "above 0"),
         ("algo.lr=interval(2,1)", "upwards"),
         ("algo=ppo,a2c", "cannot be searched"),
+        ("algo=glob(*)", "cannot be searched"),
+        ("space=envs.yaml", "env.id cannot be searched"),
+        ("algo.lr=glob(*)", "must give 1 to"),
         ("seed=1,2", "cannot be searched"),
         ("space=none", "nothing to search"),
         ("space=pop", "no search space pop"),
@@ -182,6 +185,7 @@ def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
     ],
 )
 def test_bad_searches_are_refused(word, message, capsys):
+    Path("envs.yaml").write_text("env.id: [CartPole-v1, Acrobot-v1]")
     assert main(["tune", *TINY, word]) == 2
     assert message in capsys.readouterr().err
     assert not Path("outputs").exists()
