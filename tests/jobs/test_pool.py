@@ -19,6 +19,7 @@ from rlcli.errors import Interrupted
 from rlcli.jobs.needs import Needs, allocate, check_all
 from rlcli.jobs.pool import Pool
 from rlcli.jobs.worker import finish
+from rlcli.store.sweep import SweepFolder
 
 
 @pytest.fixture
@@ -89,3 +90,11 @@ def test_more_jobs_than_gpus_take_them_in_turn_unless_a_job_names_its_own(monkey
     for names_gpu, expected in (False, ["4", "6", "4", "6"]), (True, ["4,6"] * 4):
         environments = allocate(Needs(1, 2, names_gpu), jobs=9, wanted=4)
         assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == expected
+
+
+def test_a_slot_is_taken_for_as_long_as_its_lock_is_kept():
+    folder = SweepFolder(Path("s"))
+    locks = dict(folder.claim_slot() for _ in range(3))
+    assert list(locks) == [0, 1, 2]
+    del locks[1]
+    assert folder.claim_slot()[0] == 1
