@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep
 
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, find_default, yaml_files
 from rlcli.config.overrides import parse_override
@@ -46,6 +46,8 @@ Space = dict[str, Dimension]
 
 def dimension(override: Override) -> Dimension:
     sweep: Any = override.value()
+    if isinstance(sweep, Glob) and not override.config_loader:
+        raise UsageError(f"{override.input_line} cannot stand in a file. List the choices.")
     log = "log" in getattr(sweep, "tags", ())
     start: Any = getattr(sweep, "start", None)
     if isinstance(sweep, IntervalSweep) and sweep.end is not None:

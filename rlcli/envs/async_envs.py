@@ -31,6 +31,7 @@ class Workers:
     """Processes that can each hold a `SyncEnvs`. Enough are started for `count` envs."""
 
     def __init__(self, maker: EnvMaker, count: int) -> None:
+        self.script_state = maker.script_state
         self.on_wait: Callable[[], None] | None = None  # called while a worker is slow to answer
         try:
             with maker.hiding_arguments():
@@ -74,7 +75,8 @@ class AsyncEnvs(Envs):
         self._workers, used = workers, min(count, len(workers.children))
         self._rows = {n: range(count * n // used, count * (n + 1) // used) for n in range(used)}
         self._views = {n: _take(self.arrays, rows) for n, rows in self._rows.items()}
-        requests = {n: (spaces, len(rows), seeds[n], env_kwargs) for n, rows in self._rows.items()}
+        common = spaces, env_kwargs, workers.script_state.changes
+        requests = {n: (len(rows), seeds[n], *common) for n, rows in self._rows.items()}
         try:
             workers.wait_for_imports()
             self._call("open", requests)
@@ -176,7 +178,8 @@ def _serve(pipe: Connection, maker: EnvMaker) -> None:
     maker.script_state.restore()
     while True:
         pipe.send((None, {}))  # the env is imported, or the last envs are closed
-        _, (spaces, count, seed, env_kwargs) = pipe.recv()
+        _, (count, seed, spaces, env_kwargs, changes) = pipe.recv()
+        maker.script_state.apply(changes)
         seeding.seed_globals(seed)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)

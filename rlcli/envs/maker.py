@@ -48,7 +48,7 @@ class EnvMaker:
                 "This run's env came from a Python factory, which has no name to import it by. "
                 "Pass it again: env=factory in Python, or env=module:EnvClass on the command line."
             )
-        self.script_state = ScriptState()
+        self.script_state = ScriptState(self)
         self.source: naming.Source
         self.name, self.source = (settings.id, factory) if factory else naming.find(settings.id)
         naming.require_installed(self.name, self.source)

@@ -76,7 +76,8 @@ class Events:
             return budget  # the end of the last rollout does it all, so once is enough
         if steps >= _next(progress.logged_at, self._log_every):
             self._log()
-        if steps >= _next(progress.evaluated_at, eval_every) and self._reaches_target():
+        # At the budget, `finish` evaluates.
+        if _next(progress.evaluated_at, eval_every) <= steps < budget and self._reaches_target():
             progress.ended_by = "target_return"
         may_save = time.monotonic() >= self._saved_time + self._least_save_seconds
         if steps >= budget:

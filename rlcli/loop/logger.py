@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -47,7 +46,7 @@ class Logger:
                 values |= self._diagnostics()
                 for callback in self._callbacks:
                     event = LogEvent(source.steps, dict(values), episodes, Policy(agent), stop)
-                    values |= _own_metrics(callback(event))
+                    values |= _call(callback, event)
         except Exception:  # training's state is whole, so a callback's failure need lose no steps
             self.write(seconds, values)
             save()  # never after a failed write, which may have left half a record
@@ -96,7 +95,12 @@ class Logger:
         }
 
 
-def _own_metrics(returned: Any) -> dict[str, float]:
+def _call(callback: Callback, event: LogEvent) -> dict[str, float]:
+    """The callback's own metrics."""
+    try:
+        returned = callback(event)
+    except SystemExit as stop:
+        raise RunError("A callback called sys.exit(). To end a run, call event.stop().") from stop
     try:
         metrics = {str(name): float(value) for name, value in (returned or {}).items()}
     except (AttributeError, TypeError, ValueError, RuntimeError):

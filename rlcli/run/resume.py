@@ -73,12 +73,8 @@ def resume(
                 f"it again in a new folder: rlcli train config_from={folder.path}"
             )
 
-        loads_weights = settings["init_from"] and not start.checkpoint
-        if loads_weights and not (trusted or trust.is_own(stored, folder.path)):
-            raise UsageError(
-                f"{folder.path} was not made by you here, and would start from the weights in "
-                f"{settings['init_from']}. If you trust it, pass trust=true."
-            )
+        if not start.checkpoint:
+            trust.require_for_weights(stored, folder.path, trusted)
 
         plan = make_plan(settings, overrides, factory, callbacks, resumed=True)
         edits = edited(folder.read_starts()[-1].code, plan.code)

@@ -84,8 +84,7 @@ def make_plan(
     if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
         eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory, resumed)
     # Before any env is made, which may change the values that a factory has captured.
-    sources = (getattr(each.source, "entry_point", each.source) for each in (maker, eval_maker))
-    code = fingerprint(asdict(replace(config, env=maker.settings)), *sources)
+    code = fingerprint(asdict(replace(config, env=maker.settings)), maker.source, eval_maker.source)
     spaces = maker.spaces()
     if eval_maker is not maker:
         require_fit(spaces, eval_maker)

@@ -15,6 +15,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rlcli.store import trust
 from rlcli.user_modules import add_working_folder, finder
@@ -26,10 +27,11 @@ Fingerprint = dict[str, str]  # a digest by module name
 def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
     """Digest the user's modules that `config` and `objects` use, without importing them.
 
-    `objects` are factories, classes or entry points. What they hold that is in no module, such as
-    a lambda's code and captured values, goes under "<script>".
+    `objects` are factories, classes, entry points or env specs. What they hold that is in no
+    module, such as a lambda's code and captured values, goes under "<script>".
     """
     add_working_folder(named := trust.imports(config))
+    objects = tuple(part for item in objects for part in _unpacked(item))
     paths = [*named, *(item for item in objects if isinstance(item, str))]
     names = [path[len("__main__:") :] for path in paths if path.startswith("__main__")]
     objects += tuple(getattr(sys.modules["__main__"], name, None) for name in names)
@@ -44,6 +46,15 @@ def fingerprint(config: Mapping[str, Any], *objects: Any) -> Fingerprint:
 def edited(before: Fingerprint | None, after: Fingerprint) -> list[str]:
     """The names that differ. A run of rlcli 0.5.0 has no fingerprint, so none are known to."""
     return [] if before is None else sorted({name for name, _ in before.items() ^ after.items()})
+
+
+def _unpacked(item: Any) -> Iterator[Any]:
+    if not isinstance(item, EnvSpec):
+        yield item
+        return
+    yield (entry := item.entry_point)
+    if item.kwargs and not (isinstance(entry, str) and finder.library(entry)):
+        yield partial(dict, **item.kwargs)  # a script may register one id in many ways
 
 
 def _module_digest(spec: ModuleSpec | None, file: Path) -> str:
@@ -82,7 +93,7 @@ class _Reader:
 
 
 def _import_path(value: Any) -> str | None:
-    if isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value):
+    if isinstance(value, str) and finder.NAMES_A_MODULE.fullmatch(value):
         return value
     if isinstance(value, ModuleType):
         return value.__name__

@@ -80,6 +80,15 @@ def _require_in(folders: list[str], named: list[str], has_moved_here: bool) -> N
             say(f"Using the run's own {spec.origin}. With trust=true, it takes {rival.origin}.")
 
 
+def require_for_weights(config: Mapping[str, Any], run_path: Path, trust: bool) -> None:
+    """Refuse a stranger's run that would copy a checkpoint from elsewhere on this machine."""
+    if config.get("init_from") and not (trust or is_own(config, run_path)):
+        raise UsageError(
+            f"{run_path} was not made by you here, and would start from the weights in "
+            f"{config['init_from']}. If you trust it, pass trust=true."
+        )
+
+
 def is_own(config: Mapping[str, Any], run_path: Path) -> bool:
     """Whether this user trained `config` in this very folder."""
     return (_records(config) / digest(run_path.resolve())).exists()

@@ -94,11 +94,7 @@ def _store(folder: SweepFolder, sweep: StoredSweep) -> None:
 def _require_trust(sweep: StoredSweep, path: Path, trusted: bool) -> None:
     for config in _needing_trust(sweep):
         trust.require(config, path, trusted)
-        if config.get("init_from") and not (trusted or trust.is_own(config, path)):
-            raise UsageError(
-                f"{path} was not made by you here, and would start from the weights in "
-                f"{config['init_from']}. If you trust it, pass trust=true."
-            )
+        trust.require_for_weights(config, path, trusted)
 
 
 def _needing_trust(sweep: StoredSweep) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from pathlib import Path
 from rlcli.errors import UsageError
 
 ALIAS = "rlcli_user"  # the package of the user's modules whose names a library has taken
+NAMES_A_MODULE = re.compile(r"[\w.]+:[\w./-]+")  # an entry point, or "module:Env-v0"
 _NEVER_OWN = ("rlcli", "torch", "__main__", "")  # a stranger's config may name the first two
 _LIBRARY_FOLDERS = (Path(os.__file__).parent, Path(__file__).parents[1])
 
@@ -132,6 +133,6 @@ def _imports(source: bytes, package: str) -> list[str]:
                 case ast.ImportFrom(module, names, level):
                     base = package.rsplit(".", level - 1)[0] if level else None
                     paths += [".".join(filter(None, [base, module, a.name])) for a in names]
-                case ast.Constant(str(text)) if re.fullmatch(r"[\w.]+:\w+", text):
+                case ast.Constant(str(text)) if NAMES_A_MODULE.fullmatch(text):
                     paths.append(text)
     return paths

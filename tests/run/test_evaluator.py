@@ -88,6 +88,39 @@ def test_a_worker_sees_what_the_script_set_and_registered(train, monkeypatch):
     assert scores(run) == {20: 30, 40: 30}
 
 
+@pytest.mark.parametrize("vectorizer", ["sync", "async"])
+def test_a_worker_sees_objects_functions_and_private_values(train, monkeypatch, vectorizer):
+    monkeypatch.setattr(simulators.RULES, "pay", 2)
+    monkeypatch.setattr(simulators, "_TABLE", np.full(200_000, 3.0))
+    monkeypatch.setattr(simulators, "bonus", lambda: 5)
+    run = train(RUN, f"eval.every=20 env=simulators:Configured env.vectorizer={vectorizer}")
+    assert scores(run) == dict.fromkeys([20, 40], 3 * 2 * 3 * 5)
+
+
+def test_functions_of_the_global_generators_follow_the_seeds_in_a_worker(train):
+    evaluated = scores(train(RUN, "eval.every=20 env=simulators:Random"))
+    assert evaluated[20] == evaluated[40]
+
+
+def test_a_worker_follows_a_callback_that_changes_a_module(train, monkeypatch):
+    def harder(event):
+        monkeypatch.setattr(simulators, "PAY", event.step)
+
+    run = train(RUN, "eval.every=10 env=simulators:Adjustable", callbacks=[harder])
+    assert scores(run) == {step: 3 * step for step in (10, 20, 30, 40)}
+
+
+def test_a_worker_follows_a_callback_that_changes_what_a_factory_holds(train):
+    level = [0]
+
+    class Levelled(Toy):
+        def pay(self, action):
+            return level[-1]
+
+    run = train(RUN, "eval.every=10", env=Levelled, callbacks=[lambda e: level.append(e.step)])
+    assert scores(run) == {step: 3 * step for step in (10, 20, 30, 40)}
+
+
 def test_a_factory_that_cannot_be_pickled_is_evaluated_at_the_end(train):
     lock = threading.Lock()
     assert scores(train(RUN, "eval.every=10", env=lambda: lock and Toy())) == {40: 3}

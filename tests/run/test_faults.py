@@ -375,6 +375,12 @@ def test_a_failure_in_a_callback_loses_no_steps():
     assert_twins("run", "twin")
 
 
+def test_a_callback_that_exits_loses_no_steps():
+    with pytest.raises(rlcli.RunError, match=r"event\.stop"):
+        rlcli.train(small("ppo"), out="run", callbacks=[lambda e: e.step == 60 and sys.exit()])
+    assert checkpoint_steps("run")[-1] == 60
+
+
 def test_a_failed_flush_of_one_file_fails_the_save(tmp_path):
     with pytest.raises(FileNotFoundError):
         sync(tmp_path, tmp_path / "gone")

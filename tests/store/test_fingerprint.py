@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from run_tools import Command, read_json, small
 
 import rlcli
@@ -39,7 +40,19 @@ def game(tmp_path, monkeypatch):
 def test_it_covers_what_the_named_modules_import_and_imports_nothing(game):
     assert list(game) == ["game", "game.envs.maze", "game.rules", "late", "registered"]
     assert "game" not in sys.modules
-    assert fingerprint({"env": {"id": "CartPole-v1"}}, gym.spec("CartPole-v1").entry_point) == {}
+    assert fingerprint({"env": {"id": "CartPole-v1"}}, gym.spec("FrozenLake-v1")) == {}
+
+
+def test_it_covers_the_module_in_an_env_id(game):
+    Path("factory.py").write_text("def make():\n    return gym.make('late:Maze-v0')")
+    assert "late" in fingerprint({}, "factory:make")
+    assert "late" in fingerprint({}, lambda: gym.make("late:Maze-v0"))
+
+
+def test_the_arguments_that_an_env_is_registered_with_count(game):
+    specs = [EnvSpec("Maze-v0", "late:Maze", kwargs={"size": size}) for size in (5, 5, 9)]
+    first, same, other = (fingerprint({}, spec) for spec in specs)
+    assert (edited(first, same), edited(first, other)) == ([], ["<script>"])
 
 
 def test_comments_layout_and_line_ends_are_no_edit(game):

@@ -3,9 +3,12 @@
 import os
 import time
 from pathlib import Path
+from random import random
+from types import SimpleNamespace
 
 import filelock
 import numpy as np
+from numpy.random import rand
 from space_envs import Toy
 
 PAY = 1.0  # which tests change, as scripts do
@@ -64,6 +67,23 @@ class Adjustable(Toy):
 
     def pay(self, action):
         return PAY * self.factor
+
+
+RULES, _TABLE = SimpleNamespace(pay=1), np.ones(1)
+
+
+def bonus():
+    return 1
+
+
+class Configured(Toy):
+    def pay(self, action, rules=RULES):
+        return rules.pay * _TABLE[-1] * bonus()
+
+
+class Random(Toy):
+    def pay(self, action):
+        return random() + rand()
 
 
 class Traced(Toy):

@@ -175,6 +175,7 @@ def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
         ("algo.lr=interval(2,1)", "upwards"),
         ("algo=ppo,a2c", "cannot be searched"),
         ("algo=glob(*)", "cannot be searched"),
+        ("space=globs.yaml", "List the choices"),
         ("space=envs.yaml", "env.id cannot be searched"),
         ("algo.lr=glob(*)", "must give 1 to"),
         ("seed=1,2", "cannot be searched"),
@@ -186,6 +187,7 @@ def test_a_range_that_a_setting_cannot_take_is_refused_before_any_trial(cli):
 )
 def test_bad_searches_are_refused(word, message, capsys):
     Path("envs.yaml").write_text("env.id: [CartPole-v1, Acrobot-v1]")
+    Path("globs.yaml").write_text("algo.lr: glob(*)")
     assert main(["tune", *TINY, word]) == 2
     assert message in capsys.readouterr().err
     assert not Path("outputs").exists()
