@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ _MAX_ARRAY_BYTES = 2**28
 _MAX_WATCHED_ARRAY_BYTES = 2**20  # these are pickled twice for each call of a callback
 # After `from random import choice`, a copy would no longer follow the seeds.
 _GLOBAL_GENERATORS = {id(module.random.__self__) for module in (random, np.random)}
+_is_library = cache(finder.is_library)
 
 Pickles = dict[tuple[str, str, str], bytes]  # by module, class or function, and attribute
 
@@ -82,7 +84,7 @@ def _owners() -> dict[tuple[str, str], Any]:
     owners: dict[tuple[str, str], Any] = {}
     for path, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if path == "__main__" or not file or "-packages" in file or finder.is_library(file):
+        if path == "__main__" or not file or _is_library(file):
             continue
         owners[path, ""], members = module, list(vars(module).values())
         for member in members:

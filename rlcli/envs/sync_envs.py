@@ -64,7 +64,6 @@ class SyncEnvs(Envs):
             self._write.observation(index, obs)
             self._read(index, info, ended=False)
 
-    @_catching_exit
     def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
         """Step all envs, or those at `indices`."""
         if self._log:
@@ -78,6 +77,8 @@ class SyncEnvs(Envs):
                 if "(expected 5, got 4)" in str(error):
                     raise wrong_api(self._settings.id, "step returns four values") from error
                 raise
+            except SystemExit as stop:  # here, since a decorator's call would show in the speed
+                raise exited(self._settings.id, stop) from stop
             if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:  # [False] is true
                 terminated = bool(number(index, "terminated", terminated or 0))
                 truncated = bool(number(index, "truncated", truncated or 0))
@@ -106,6 +107,7 @@ class SyncEnvs(Envs):
         values = {key: number(index, f'info["{key}"]', info[key]) for key in keys}
         return {key: value for key, value in values.items() if math.isfinite(value)}
 
+    @_catching_exit
     def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:
         if self.spaces.masked:
             source = self._masks[index]

@@ -66,7 +66,7 @@ class Envs:
         Nothing bootstraps from a terminated episode, so a NaN in its last observation is zeroed.
         """
         for name, array in self._floats:
-            if np.count_nonzero(finite := np.isfinite(array)) < array.size:
+            if not all_true(finite := np.isfinite(array)):
                 for index in np.unique(np.nonzero(~finite)[0]).tolist():
                     if name == "reward" or not (index in ended and self.terminated[index]):
                         value = array[index][~finite[index]][0]
@@ -79,9 +79,14 @@ class Envs:
             _require(self.spaces.has_option(self.frames[MASK]), ended, f"{MASK} allows no action")
 
 
+def all_true(flags: np.ndarray) -> bool:
+    """As `flags.all()`, whose overhead on a small array would show in every step."""
+    return 0 not in flags.tobytes()
+
+
 def _require(holds: np.ndarray, ended: Container[int], problem: str) -> None:
     """Raise unless all of a row holds, or its episode has ended: nothing acts on that row."""
-    if np.count_nonzero(holds) < holds.size:
+    if not all_true(holds):
         for index in np.flatnonzero(~holds.all(1)).tolist():
             if index not in ended:
                 raise EnvFaultError(index, problem)

@@ -17,7 +17,7 @@ _RETURN = "return"
 class Normalizers:
     def __init__(self, agent: "Agent", step: Transition, period: int) -> None:
         """`step` is the transition that the source overwrites; `period` counts its steps."""
-        self._step, self._gamma, self._period = step, agent.settings.gamma, period
+        self._step, self._gamma, self._period = step, np.array(agent.settings.gamma), period
         self._moments = agent.observe.moments()
         # Rewards are scaled by the standard deviation of the return (Engstrom et al. 2020).
         self._return = np.zeros(len(step.reward))
@@ -31,8 +31,8 @@ class Normalizers:
     def add(self) -> None:
         if not self._moments:
             return
-        self._return *= self._gamma
-        self._return += self._step.reward
+        # Not `*=` and `+=`, which take twice as long on one element.
+        self._return[...] = self._return * self._gamma + self._step.reward
         row = int(self._filled)
         for name, values in self._values.items():
             self._pending[name][row] = values

@@ -14,7 +14,7 @@ from rlcli.buffers.transition import Transition
 from rlcli.engine.backend import Backend
 from rlcli.engine.rng import EnvGenerators
 from rlcli.envs.frames import EnvFaultError
-from rlcli.envs.vector import Endings, Envs
+from rlcli.envs.vector import Endings, Envs, all_true
 from rlcli.errors import RunError
 from rlcli.history import History
 from rlcli.loop.episodes import Episode
@@ -95,7 +95,7 @@ class EnvSource(Source):
         envs, history, step = self.envs, self.history, self.transition
         actions, _, state = self._explore()
         for array in self._continuous:
-            if np.count_nonzero(np.isfinite(array)) < array.size:
+            if not all_true(np.isfinite(array)):
                 raise diverged(self.steps, "an action")
         for now, after in self._carried:
             now[...] = after
@@ -109,7 +109,7 @@ class EnvSource(Source):
             history.push(envs.frames)
             if state:
                 history.carry(state)
-            self._returns += envs.reward
+            self._returns[...] = self._returns + envs.reward  # faster than += on one element
             if self.settings.clip_reward:
                 envs.reward.clip(-1, 1, out=step.reward)
             if lives is not None:

@@ -24,6 +24,7 @@ from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.envs.wrappers import time_limit
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.episodes import Episode, summarize
+from rlcli.loop.logger import Callback
 from rlcli.policy import Policy
 from rlcli.run import video
 from rlcli.settings.schema import EvalSettings
@@ -85,6 +86,12 @@ class Evaluator:
         if settings.every and maker.runs_users_code:
             with suppress(UsageError):  # `during_training` reports it
                 self._start_workers()  # now, so that they import the env before any edit to it
+
+    def following(self, callbacks: list[Callback]) -> list[Callback]:
+        """`callbacks`, wrapped so that what they change in the env's modules reaches workers."""
+        if self._workers is None and self._processes == 1:
+            return callbacks
+        return [self._maker.script_state.watching()(callback) for callback in callbacks]
 
     def during_training(self, on_step: Callable[[], None]) -> Evaluation | None:
         """Evaluate beside the training envs, or return None if the env allows no second copy."""

@@ -119,12 +119,9 @@ def run_to_end(
     if settled["compile"]:
         learner.backend.accelerate()
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
-    callbacks = plan.callbacks
-    if plan.eval_maker.runs_users_code:  # its workers must follow a callback that changes it
-        callbacks = [plan.eval_maker.script_state.watching()(each) for each in callbacks]
     with (
-        closing(Logger(learner, writers, callbacks)) as logger,
         closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator,
+        closing(Logger(learner, writers, evaluator.following(plan.callbacks))) as logger,
         closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events,
     ):
         evaluation = trainer.train(learner, events)
