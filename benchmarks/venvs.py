@@ -15,13 +15,17 @@ REQUIREMENTS = {
         *("gymnasium[mujoco]", "ale-py", "opencv-python-headless"),
     ],
     "tianshou": ["tianshou==2.0.1"],
+    "untuned": [
+        *("stable-baselines3==2.9.2", "gymnasium[mujoco]", "box2d", "pygame-ce"),
+        *("dm_control", "shimmy", "minatar", "highway-env"),
+    ],
 }
 
 
 def python_for(trainer: str) -> str:
     if trainer.startswith("rlcli"):
         return sys.executable
-    name = "tianshou" if trainer == "tianshou" else "baselines"
+    name = trainer if trainer in REQUIREMENTS else "baselines"
     venv = FOLDER / name
     python, ready = str(venv / "bin" / "python"), venv / ".ready"
     if not ready.exists():
