@@ -1,10 +1,10 @@
 """What an agent knows of each running episode: its latest frames and its recurrent state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from rlcli.spaces import Arrays, Spaces
+from rlcli.spaces import Arrays, Rows, Spaces
 
 
 class History:
@@ -26,10 +26,9 @@ class History:
         for name, array in state.items():
             self.state[name][:] = array
 
-    def restart(self, rows: Sequence[int], frames: Arrays) -> None:
+    def restart(self, rows: Rows, frames: Arrays) -> None:
         """New episodes begin with `frames` in these rows; a first frame fills its whole stack."""
-        for row in rows:
-            for name, stack in self.obs.items():
-                stack[row] = frames[name][row]
-            for array in self.state.values():
-                array[row] = 0
+        for name, stack in self.obs.items():
+            stack[rows] = frames[name].take(rows, 0)[:, None]
+        for array in self.state.values():
+            array[rows] = 0

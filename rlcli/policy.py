@@ -173,8 +173,9 @@ class Policy:
             history = self._history = History(unmasked, self.agent.state_sizes, count)
             self._starting = set(range(count))
         history.push(frames)
-        history.restart(sorted(self._starting), frames)
-        self._starting = set()
+        if self._starting:
+            history.restart(sorted(self._starting), frames)
+            self._starting = set()
         return self._tensors(obs | history.obs), self._tensors(history.state)
 
     def _tensors(self, arrays: Arrays) -> Tensors:

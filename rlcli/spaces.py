@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rlcli.errors import UsageError
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+Rows: TypeAlias = list[int] | np.ndarray  # the numbers of some envs, in order
 Leaf: TypeAlias = "Box | Discrete[Any] | MultiDiscrete | MultiBinary"
 Keys: TypeAlias = tuple[Any, ...]
 ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]

@@ -20,7 +20,7 @@ from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError
 from rlcli.processes.bootstrap import portable
 from rlcli.processes.child import Child
-from rlcli.spaces import Arrays, Spaces
+from rlcli.spaces import Arrays, Rows, Spaces
 
 _MIN_WORKERS = 2  # even on one core, as envs that wait on something else gain from it
 _POLL_SECONDS, _SPIN_SECONDS = 0.1, 0.001
@@ -99,20 +99,21 @@ class AsyncEnvs(Envs):
             answers.append(answer)
         return answers
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        requests = {}
-        for number, rows in self._rows.items():
-            if own := [n for n, index in enumerate(indices) if index in rows]:
-                requests[number] = _local(indices, rows), seeds and [seeds[n] for n in own]
+    def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
+        requests, indices = {}, np.asarray(rows).tolist()
+        for number, held in self._rows.items():
+            if own := [n for n, index in enumerate(indices) if index in held]:
+                requests[number] = _local(indices, held), seeds and [seeds[n] for n in own]
         self._call("reset", requests)
 
-    def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
+    def step(self, actions: Arrays, rows: Rows | None = None) -> Endings | None:
         requests = {
-            number: (_take(actions, rows), indices and _local(indices, rows))
-            for number, rows in self._rows.items()
+            number: (_take(actions, held), None if rows is None else _local(rows, held))
+            for number, held in self._rows.items()
         }
         answers = zip(self._rows.values(), self._call("step", requests), strict=True)
-        return {rows[index]: info for rows, endings in answers for index, info in endings.items()}
+        endings = [(own.rows + held.start, own.info) for held, own in answers if own]
+        return Endings(*map(np.concatenate, zip(*endings, strict=True))) if endings else None
 
     def _ask(self, method: str, index: int, *arguments: Any) -> Any:
         number, rows = next(item for item in self._rows.items() if index in item[1])
@@ -149,8 +150,8 @@ def _take(arrays: Arrays, rows: range) -> Arrays:
     return {name: array[rows.start : rows.stop] for name, array in arrays.items()}
 
 
-def _local(indices: Sequence[int], rows: range) -> list[int]:
-    return [index - rows.start for index in indices if index in rows]
+def _local(rows: Rows, held: range) -> list[int]:
+    return [index - held.start for index in np.asarray(rows).tolist() if index in held]
 
 
 class _ServedEnvs(SyncEnvs):

@@ -11,12 +11,13 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import flatdim
 
 from rlcli import machine
+from rlcli.envs.batches import info_values
 from rlcli.envs.builtin import ATARI_FRAME_SKIP, silence_atari_banner
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import Endings, Envs
 from rlcli.errors import UsageError, import_extra
 from rlcli.settings.recipe import parameters
-from rlcli.spaces import Arrays, Spaces
+from rlcli.spaces import Arrays, Rows, Spaces
 
 
 class _NativeEnvs(Envs):
@@ -35,7 +36,7 @@ class _NativeEnvs(Envs):
         self._time_limit = self._settings.max_episode_steps or self._spec.max_episode_steps
         self._lengths = np.zeros(self.count, np.int64)
 
-    def step(self, actions: Arrays) -> Endings:
+    def step(self, actions: Arrays) -> Endings | None:
         ((part, action),) = zip(self.spaces.action_parts, actions.values(), strict=True)
         obs, self.reward[:], self.terminated[:], truncated, info = self.vector.step(
             action.astype(part.space.dtype)
@@ -45,8 +46,10 @@ class _NativeEnvs(Envs):
         if self._time_limit:
             self._lengths += 1
             ended |= self._lengths >= self._time_limit
-        keys = [key for key in self._settings.info_keys if key in info]
-        return {i: {k: float(info[k][i]) for k in keys} for i in ended.nonzero()[0].tolist()}
+        (rows,) = ended.nonzero()
+        return (
+            Endings(rows, info_values(info, self._settings.info_keys, rows)) if len(rows) else None
+        )
 
     def _take(self, rows: np.ndarray | slice, obs: Any, info: dict[str, Any]) -> None:
         """Copy what came for `rows` alone or for all envs."""
@@ -57,8 +60,8 @@ class _NativeEnvs(Envs):
             lives = info["lives"]
             self.lives[rows] = lives[rows] if len(lives) == self.count else lives
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        rows = np.array(indices)
+    def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
+        rows = np.asarray(rows)
         self._lengths[rows] = 0
         self._take(rows, *self._reset(rows, seeds))
 

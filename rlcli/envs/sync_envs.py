@@ -17,7 +17,7 @@ from rlcli.envs.diagnosis import exited, wrong_api
 from rlcli.envs.frames import EnvFaultError, FrameWriter, each_action, mask_source, number
 from rlcli.envs.maker import Env, EnvMaker
 from rlcli.envs.vector import Endings, Envs
-from rlcli.spaces import Arrays, Spaces
+from rlcli.spaces import Arrays, Rows, Spaces
 
 _FLAGS = bool, np.bool_
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -52,8 +52,8 @@ class SyncEnvs(Envs):
         self._log = restore.ActionLog(self.envs, spaces) if self._restore == "replay" else None
 
     @_catching_exit
-    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
-        for index, seed in zip(indices, seeds or repeat(None), strict=False):
+    def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
+        for index, seed in zip(np.asarray(rows).tolist(), seeds or repeat(None), strict=False):
             if seed is not None:
                 _seed_generator_and_spaces(self.envs[index], seed)
             if self._log:
@@ -64,13 +64,13 @@ class SyncEnvs(Envs):
             self._write.observation(index, obs)
             self._read(index, info, ended=False)
 
-    def step(self, actions: Arrays, indices: Sequence[int] | None = None) -> Endings:
-        """Step all envs, or those at `indices`."""
+    def step(self, actions: Arrays, rows: Rows | None = None) -> Endings | None:
+        """Step all envs, or those in `rows`."""
         if self._log:
             self._log.before_step(actions)
         envs, each, write = self.envs, each_action(self.spaces, actions), self._write.observation
-        endings: Endings = {}
-        for index in range(self.count) if indices is None else indices:
+        endings: dict[int, list[float]] = {}
+        for index in range(self.count) if rows is None else np.asarray(rows).tolist():
             try:
                 obs, reward, terminated, truncated, info = envs[index].step(each[index])
             except ValueError as error:
@@ -94,18 +94,19 @@ class SyncEnvs(Envs):
                 endings[index] = self.info_values(index)
             if self._reads_info:
                 self._read(index, info, ended=index in endings)
-        return endings
+        return Endings(np.array([*endings]), np.array([*endings.values()])) if endings else None
 
     @_catching_exit
     def apply(self, index: int, function: Callable[[Env], Any]) -> Any:
         return function(self.envs[index])
 
-    def info_values(self, index: int) -> dict[str, float]:
+    def info_values(self, index: int) -> list[float]:
         """The chosen values in an env's latest info. None and NaN stand for "not known"."""
         info = self._infos[index]
-        keys = (key for key in self._settings.info_keys if info.get(key) is not None)
-        values = {key: number(index, f'info["{key}"]', info[key]) for key in keys}
-        return {key: value for key, value in values.items() if math.isfinite(value)}
+        return [
+            math.nan if info.get(key) is None else number(index, f'info["{key}"]', info[key])
+            for key in self._settings.info_keys
+        ]
 
     @_catching_exit
     def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:

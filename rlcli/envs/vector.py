@@ -4,17 +4,23 @@ Because nothing resets by itself, `frames` holds an episode's true last observat
 and a reset is never a step, whichever library runs underneath.
 """
 
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from rlcli.envs.frames import EnvFaultError
-from rlcli.spaces import MASK, Arrays, Spaces
+from rlcli.spaces import MASK, Arrays, Rows, Spaces
 
-# The envs whose episodes ended, with their chosen info values.
-Endings = dict[int, dict[str, float]]
+NO_ROWS = np.zeros(0, np.int64)
+
+
+class Endings(NamedTuple):
+    """The envs whose episodes a step ended."""
+
+    rows: np.ndarray
+    info: np.ndarray  # [rows, env.info_keys]; NaN where a value is not known
 
 
 class Envs:
@@ -34,10 +40,10 @@ class Envs:
             if not isinstance(part.space, Box)
         ]
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+    def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
         raise NotImplementedError
 
-    def step(self, actions: Arrays) -> Endings:
+    def step(self, actions: Arrays) -> Endings | None:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any] | None:
@@ -60,18 +66,18 @@ class Envs:
     def close(self) -> None:
         pass
 
-    def check(self, ended: Container[int] = ()) -> None:
+    def check(self, ended: np.ndarray = NO_ROWS) -> None:
         """Raise EnvFaultError for values that would silently spoil training.
 
         Nothing bootstraps from a terminated episode, so a NaN in its last observation is zeroed.
         """
         for name, array in self._floats:
             if not all_true(finite := np.isfinite(array)):
-                for index in np.unique(np.nonzero(~finite)[0]).tolist():
-                    if name == "reward" or not (index in ended and self.terminated[index]):
-                        value = array[index][~finite[index]][0]
-                        raise EnvFaultError(index, f"{name} is not finite ({value})")
-                    array[index] = 0
+                excused = NO_ROWS if name == "reward" else ended[self.terminated[ended]]
+                for index in _failing(finite, excused):
+                    value = array[index][~finite[index]][0]
+                    raise EnvFaultError(index, f"{name} is not finite ({value})")
+                array[_failing(finite)] = 0
         for name, starts, counts in self._discrete:
             offsets = self.frames[name].reshape(self.count, -1) - starts
             _require((offsets >= 0) & (offsets < counts), ended, f"{name} lies outside its space")
@@ -84,9 +90,15 @@ def all_true(flags: np.ndarray) -> bool:
     return 0 not in flags.tobytes()
 
 
-def _require(holds: np.ndarray, ended: Container[int], problem: str) -> None:
+def _failing(holds: np.ndarray, excused: np.ndarray = NO_ROWS) -> list[int]:
+    """The rows in which not everything holds."""
+    fails = np.asarray(~holds.reshape(len(holds), -1).all(1))
+    fails[excused] = False
+    return list(fails.nonzero()[0].tolist())
+
+
+def _require(holds: np.ndarray, ended: np.ndarray, problem: str) -> None:
     """Raise unless all of a row holds, or its episode has ended: nothing acts on that row."""
     if not all_true(holds):
-        for index in np.flatnonzero(~holds.all(1)).tolist():
-            if index not in ended:
-                raise EnvFaultError(index, problem)
+        for index in _failing(holds, ended):
+            raise EnvFaultError(index, problem)

@@ -171,7 +171,7 @@ class Events:
         return self.progress.train_seconds
 
     def _recent_returns(self) -> list[float]:
-        unlogged = [episode.total_reward for episode in self._source.episodes[-_RECENT_EPISODES:]]
+        unlogged = self._source.episodes.returns[-_RECENT_EPISODES:].tolist()
         return [*self.progress.recent_returns, *unlogged][-_RECENT_EPISODES:]
 
     def _show(self) -> None:

@@ -38,14 +38,14 @@ class Logger:
     def log(self, seconds: float, steps_per_second: float, stop: Action, save: Action) -> None:
         """Log training since the last call. Random draws here do not affect it."""
         learner, agent, source = self._learner, self._learner.agent, self._learner.source
-        episodes, source.episodes = source.episodes, []
+        episodes = source.episodes.take()
         values = summarize(episodes, "train/") | learner.take_metrics() | self._schedules()
         values |= {"train/updates": learner.updates, "time/steps_per_second": steps_per_second}
         try:
             with fork_rng(agent.device):
                 values |= self._diagnostics()
                 for callback in self._callbacks:
-                    event = LogEvent(source.steps, dict(values), episodes, Policy(agent), stop)
+                    event = LogEvent(source.steps, dict(values), [*episodes], Policy(agent), stop)
                     values |= _call(callback, event)
         except Exception:  # training's state is whole, so a callback's failure need lose no steps
             self.write(seconds, values)

@@ -14,10 +14,10 @@ from rlcli.buffers.transition import Transition
 from rlcli.engine.backend import Backend
 from rlcli.engine.rng import EnvGenerators
 from rlcli.envs.frames import EnvFaultError
-from rlcli.envs.vector import Endings, Envs, all_true
+from rlcli.envs.vector import NO_ROWS, Endings, Envs, all_true
 from rlcli.errors import RunError
 from rlcli.history import History
-from rlcli.loop.episodes import Episode
+from rlcli.loop.episodes import Episodes
 from rlcli.loop.stop import diverged
 from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Source(Protocol):
     transition: Transition  # which `step` overwrites
     steps: int  # so far, over all envs
-    episodes: list[Episode]  # finished since they were last taken
+    episodes: Episodes  # finished since they were last taken
 
     def step(self) -> None: ...
 
@@ -56,7 +56,7 @@ class EnvSource(Source):
         self._explore = backend.step(explore, history.obs, history.state)
         actions, choice, _ = self._explore.outputs
         self._continuous = [array for array in actions.values() if array.dtype.kind == "f"]
-        self.steps, self.episodes, self._is_open = 0, [], True
+        self.steps, self.episodes, self._is_open = 0, Episodes(settings.info_keys), True
         self._returns, self._began = np.zeros(count), np.zeros(count, np.int64)
         with self.generators:
             self.envs = envs = open_envs()
@@ -80,11 +80,11 @@ class EnvSource(Source):
 
     def reset(self, seed: int) -> None:
         """Start a fresh episode in every env."""
-        indices = list(range(self.envs.count))
+        rows = range(self.envs.count)
         first = self.steps and self.steps + self.envs.count  # a resumed run takes new seeds
         self.transition.ended.fill(True)
         try:
-            self._reset(indices, [seeding.derive(seed, "env", first + i) for i in indices])
+            self._reset(np.array(rows), [seeding.derive(seed, "env", first + row) for row in rows])
         except EnvFaultError as fault:
             raise self._blame(fault) from None
 
@@ -105,7 +105,7 @@ class EnvSource(Source):
         try:
             with self.generators:
                 endings = envs.step(actions)
-            envs.check(endings)
+            envs.check(endings.rows if endings else NO_ROWS)
             history.push(envs.frames)
             if state:
                 history.carry(state)
@@ -121,22 +121,20 @@ class EnvSource(Source):
             raise self._blame(fault) from None
 
     def _end_episodes(self, endings: Endings) -> None:
-        step = self.transition
-        for index, info in endings.items():
-            length = (self.steps - int(self._began[index])) // self.envs.count
-            self.episodes.append(Episode(float(self._returns[index]), length, info))
-            step.ended[index] = True
+        step, rows = self.transition, endings.rows
+        lengths = (self.steps - self._began[rows]) // self.envs.count
+        self.episodes.add(self._returns[rows], lengths, endings.info)
+        step.ended[rows] = True
         fill(step.final_obs, self.history.obs)
         fill(step.final_state, self.history.state)
-        self._reset(list(endings))
+        self._reset(rows)
 
-    def _reset(self, indices: list[int], seeds: list[int] | None = None) -> None:
+    def _reset(self, rows: np.ndarray, seeds: list[int] | None = None) -> None:
         with self.generators:
-            self.envs.reset(indices, seeds)
+            self.envs.reset(rows, seeds)
         self.envs.check()
-        self.history.restart(indices, self.envs.frames)
-        for index in indices:
-            self._returns[index], self._began[index] = 0, self.steps
+        self.history.restart(rows, self.envs.frames)
+        self._returns[rows], self._began[rows] = 0, self.steps
 
     def _blame(self, fault: EnvFaultError) -> RunError:
         return RunError(
@@ -149,12 +147,12 @@ class EnvSource(Source):
 
     def state_dict(self) -> dict[str, Any]:
         """All but the envs' own state."""
-        state = {"steps": self.steps, "episodes": self.episodes, "arrays": self._arrays()}
+        state = {"steps": self.steps, "episodes": self.episodes.named(), "arrays": self._arrays()}
         return state | {"generators": self.generators.states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.generators.states = state["steps"], state["generators"]
-        self.episodes = [Episode(*fields) for fields in state["episodes"]]
+        self.episodes.load(state["episodes"])
         for group, arrays in self._arrays().items():
             fill(arrays, state["arrays"][group])
         self.transition.ended[:] = self._began == self.steps

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ from rlcli.envs.maker import EnvMaker
 from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.envs.wrappers import time_limit
 from rlcli.errors import RunError, UsageError
-from rlcli.loop.episodes import Episode, summarize
+from rlcli.loop.episodes import Episodes, summarize
 from rlcli.loop.logger import Callback
 from rlcli.policy import Policy
 from rlcli.run import video
@@ -40,14 +40,14 @@ _SLOWDOWN = 10  # on top of that, each copy may take this many times as long as 
 
 @dataclass(frozen=True)
 class Evaluation:
-    episodes: list[Episode]
+    episodes: Episodes
     cut_short: int  # how many of them the step cap ended
     step_cap: int
     clip: video.Clip | None  # if eval.video is on
 
     @property
     def returns(self) -> list[float]:
-        return [episode.total_reward for episode in self.episodes]
+        return list(self.episodes.returns.tolist())
 
     @property
     def return_mean(self) -> float:
@@ -158,9 +158,11 @@ class Evaluator:
         with self._opened(self._count, **env_kwargs) as envs:
             cap = self._step_cap(envs)
             played = chain.from_iterable(self._play(envs, self._settings.episodes, cap))
-            _, episodes, cut_short = zip(*sorted(played), strict=True)
+            _, *columns, cut_short = zip(*sorted(played), strict=True)
+        episodes = Episodes(self._maker.settings.info_keys)
+        episodes.add(*map(np.array, columns))
         clip = video.record_clip(self.render) if self._settings.video else None
-        return Evaluation(list(episodes), sum(cut_short), cap, clip)
+        return Evaluation(episodes, sum(cut_short), cap, clip)
 
     @contextmanager
     def _opened(self, count: int, **env_kwargs: Any) -> Iterator[SyncEnvs | AsyncEnvs]:
@@ -185,29 +187,29 @@ class Evaluator:
 
     def _play(
         self, envs: SyncEnvs | AsyncEnvs, episodes: int, step_cap: int
-    ) -> Iterator[list[tuple[int, Episode, bool]]]:
-        """At each observation, yield the episodes just over: number, episode, and if cut short.
+    ) -> Iterator[list[tuple[int, float, int, Any, bool]]]:
+        """At each observation, yield the episodes just over: number, results, and if cut short.
 
         Episode i always has the same seed, and env i % count plays it to its end. So the result
         does not depend on how many alike envs play, and favours neither short episodes nor envs.
         """
-        policy, device, rows = Policy(self._agent), self._agent.device, set(range(envs.count))
-        shares = [iter(range(index, episodes, envs.count)) for index in range(envs.count)]
-        playing: dict[int, int] = {}  # the number of the episode that each env is in
-        returns, lengths = np.zeros(envs.count), np.zeros(envs.count, np.int64)
+        policy, device, count = Policy(self._agent), self._agent.device, envs.count
+        numbers = np.arange(count)  # of the episode that each env is in, or plays next
+        playing = np.zeros(count, bool)
+        returns, lengths = np.zeros(count), np.zeros(count, np.int64)
+        info = np.zeros((count, len(self._maker.settings.info_keys)))
         action_seeds = random.Random(seeding.derive(self._seed, "eval actions"))
 
-        def start(indices: Iterable[int]) -> None:
-            for index in indices:
-                if (number := next(shares[index], None)) is not None:
-                    envs.reset([index], [seeding.derive(self._seed, "eval", number)])
-                    policy.reset([index])
-                    playing[index], returns[index], lengths[index] = number, 0, 0
-            envs.check(ended=rows - playing.keys())
+        def start() -> None:
+            if len(rows := np.flatnonzero(~playing & (numbers < episodes))):
+                envs.reset(rows, [seeding.derive(self._seed, "eval", n) for n in numbers[rows]])
+                policy.reset(rows.tolist())
+                playing[rows], returns[rows], lengths[rows] = True, 0, 0
+                envs.check(ended=np.flatnonzero(~playing))
 
-        start(range(envs.count))
+        start()
         yield []
-        while playing:
+        while len(rows := playing.nonzero()[0]):
             self._on_step()
             if self._settings.deterministic:
                 actions = policy.act_on_frames(envs.frames, True)
@@ -216,18 +218,19 @@ class Evaluator:
                 rng.seed_torch(device, action_seeds.getrandbits(32))
                 actions = policy.act_on_frames(envs.frames, False)
                 rng.set_torch_state(device, theirs)
-            endings = envs.step(actions, list(playing))
-            envs.check(ended=endings.keys() | rows - playing.keys())
+            ended = ~playing
+            if endings := envs.step(actions, rows):
+                ended[endings.rows], info[endings.rows] = True, endings.info
+            envs.check(ended.nonzero()[0])
             returns += envs.reward
             lengths += 1
-            over = [index for index in playing if index in endings or lengths[index] >= step_cap]
             finished = []
-            for index in over:
-                info = endings[index] if index in endings else envs.info_values(index)
-                episode = Episode(float(returns[index]), int(lengths[index]), info)
-                finished.append((playing.pop(index), episode, index not in endings))
-            if over:
-                start(over)
+            for row in (playing & (ended | (lengths >= step_cap))).nonzero()[0].tolist():
+                values = info[row].copy() if ended[row] else envs.info_values(row)
+                finished.append((numbers[row], returns[row], lengths[row], values, not ended[row]))
+                playing[row], numbers[row] = False, numbers[row] + count
+            if finished:
+                start()
             yield finished
 
 

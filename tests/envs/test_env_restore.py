@@ -16,9 +16,10 @@ def play(envs, steps, seed):
     for _ in range(steps):
         actions = np.array([envs.spaces.action.sample() for _ in range(envs.count)])
         endings = envs.step({"action": actions})
-        seen.append((list(endings), {name: array.copy() for name, array in envs.arrays.items()}))
-        if endings:
-            envs.reset(list(endings))
+        ended = endings.rows.tolist() if endings else []
+        seen.append((ended, {name: array.copy() for name, array in envs.arrays.items()}))
+        if ended:
+            envs.reset(ended)
     return seen
 
 

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlcli
 from rlcli.errors import RunError
+from rlcli.loop.episodes import Episodes, summarize
 
 
 def curve(run, tag):
@@ -91,3 +92,14 @@ def test_chosen_info_values_are_logged_and_reported(train, vectorizer):
 def test_an_info_value_that_is_no_number_is_named(train):
     with pytest.raises(RunError, match=r'info\["name"\] is not a number'):
         train(BRIEF["a2c"], "env=space_envs:Counter env.info_keys=[name]")
+
+
+def test_unlogged_episodes_are_restored_from_any_release_and_with_other_keys():
+    before = Episodes(["won", "height"])
+    before.load([(1.5, 3, {"won": 1.0}), (2.5, 5, {"height": 4.0, "dropped": 0.0})])
+    before.add(np.array([5.0]), np.array([1]), np.array([[0.0, np.inf]]))
+    assert summarize(before, "") == {"won": 0.5, "height": 4, "return": 3, "length": 3}
+    after = Episodes(["new", "won"])
+    after.load(before.take().named())
+    assert list(after) == [(1.5, 3, {"won": 1}), (2.5, 5, {}), (5, 1, {"won": 0})]
+    assert (len(before), summarize(before, "")) == (0, {})

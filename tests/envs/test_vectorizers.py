@@ -35,7 +35,7 @@ def collect(overrides, steps):
             )
             after = np.where(step.ended[:, None], final, following)
             rows.append([x.copy() for x in (obs, step.reward, step.terminated, step.ended, after)])
-    return *map(np.array, zip(*rows, strict=True)), source.episodes
+    return *map(np.array, zip(*rows, strict=True)), list(source.episodes)
 
 
 @pytest.mark.parametrize("vectorizer", ["sync", "async"])
@@ -79,7 +79,7 @@ def test_atari_games_are_whole_and_lives_end_only_the_learning_target(vectorizer
         # Env 0 serves and hides in a corner; env 1 never serves, so its game goes on.
         while not (endings := envs.step({"action": np.array([1 + len(lives) % 2, 0])})):
             lives.append(envs.lives.tolist())
-        assert (list(endings), envs.terminated.tolist()) == ([0], [True, False])
+        assert (endings.rows.tolist(), envs.terminated.tolist()) == ([0], [True, False])
         assert np.unique(lives, axis=0).tolist() == [[n, 5] for n in range(1, 6)]
 
         waiting = envs.frames["observation"][1].copy()
