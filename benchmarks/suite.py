@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
@@ -48,6 +48,30 @@ for name, make, time_limit in (
     gym.register(f"{name}-v0", make, max_episode_steps=time_limit)
 
 
+class OtherUnits(gym.Wrapper):
+    """Shift and scale each observation by numbers of its own, and scale the rewards."""
+
+    def __init__(self, env: gym.Env, reward_factor: float) -> None:
+        super().__init__(env)
+        env.action_space.seed(0)
+        seen = [env.reset(seed=0)[0]]
+        while len(seen) < 1000:
+            obs, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            seen.append(env.reset()[0] if terminated or truncated else obs)
+        std = np.std(seen, axis=0, dtype=np.float64)
+        self.shift = std * np.resize([10_000, -100, -10_000], len(std))
+        self.factor, self.reward_factor = np.geomspace(0.001, 1000, len(std)), reward_factor
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, std.shape, np.float64)
+
+    def reset(self, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        obs, info = self.env.reset(**options)
+        return (obs + self.shift) * self.factor, info
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        obs, reward, *rest = self.env.step(action)
+        return (obs + self.shift) * self.factor, reward * self.reward_factor, *rest
+
+
 @dataclass(frozen=True)
 class Task:
     env: str
@@ -60,6 +84,10 @@ class Task:
     @property
     def name(self) -> str:
         return self.env.removeprefix("suite:").rpartition("-")[0]
+
+    @property
+    def algos(self) -> tuple[str, str]:
+        return "ppo", "sac" if self.continuous else "iqn"
 
 
 TASKS = {
@@ -99,6 +127,7 @@ def mean_return(make: Callable[[], gym.Env], act: Callable[[Any], Any], episodes
     return total / episodes
 
 
+@cache
 def anchors(task: Task) -> dict[str, float]:
     """The returns that normalised scores of 0 and 1 stand for."""
     make = partial(gym.make, task.env)
