@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from rlcli.console import say
 from rlcli.loop.display import Display
-from rlcli.loop.episodes import summarize
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Action, Logger
 from rlcli.loop.stop import StopRequest
+from rlcli.loop.trend import Trend
 from rlcli.settings.schema import Config
 
 if TYPE_CHECKING:
@@ -35,6 +37,11 @@ class Progress:
     spent_seconds: float = 0.0  # of max_time, which counts evaluation too
     ended_by: str | None = None  # kept, so that a stop in the final evaluation cannot undo the end
     recent_returns: list[float] = field(default_factory=list)  # of the episodes logged last
+    trend: Trend = field(default_factory=Trend)
+    hints_told: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.trend = msgspec.convert(self.trend, Trend)  # a checkpoint has it as plain data
 
 
 class Events:
@@ -141,7 +148,7 @@ class Events:
         if evaluation is None:
             return None
         if self.progress.scored_at < steps:
-            self._logger.write(seconds, summarize(evaluation.episodes, "eval/"), evaluation.clip)
+            self._logger.log_evaluation(seconds, evaluation)
             self._checkpointer.save_if_best(evaluation.return_mean)
         if evaluation.caveat and self._evaluation is None:
             say(

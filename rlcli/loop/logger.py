@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -9,9 +10,13 @@ from rlcli.engine.optimizer import Optimizer
 from rlcli.engine.rng import fork_rng
 from rlcli.errors import RunError
 from rlcli.loop.episodes import Episode, summarize
+from rlcli.loop.hints import Advisor
 from rlcli.loop.learner import Learner
 from rlcli.policy import Policy
 from rlcli.store.writers import Writer
+
+if TYPE_CHECKING:
+    from rlcli.run.evaluation import Evaluation
 
 
 @dataclass
@@ -31,9 +36,14 @@ Action = Callable[[], None]
 
 class Logger:
     def __init__(
-        self, learner: Learner, writers: Sequence[Writer], callbacks: Sequence[Callback]
+        self,
+        learner: Learner,
+        writers: Sequence[Writer],
+        callbacks: Sequence[Callback],
+        advisor: Advisor,
     ) -> None:
         self._learner, self._writers, self._callbacks = learner, writers, callbacks
+        self._advisor = advisor
 
     def log(self, seconds: float, steps_per_second: float, stop: Action, save: Action) -> None:
         """Log training since the last call. Random draws here do not affect it."""
@@ -44,6 +54,7 @@ class Logger:
         try:
             with fork_rng(agent.device):
                 values |= self._diagnostics()
+                self._advisor.watch(episodes, values)
                 for callback in self._callbacks:
                     event = LogEvent(source.steps, dict(values), [*episodes], Policy(agent), stop)
                     values |= _call(callback, event)
@@ -52,6 +63,10 @@ class Logger:
             save()  # never after a failed write, which may have left half a record
             raise
         self.write(seconds, values)
+
+    def log_evaluation(self, seconds: float, evaluation: "Evaluation") -> None:
+        self._advisor.note_evaluation(evaluation.returns)
+        self.write(seconds, summarize(evaluation.episodes, "eval/"), evaluation.clip)
 
     def write(
         self,

@@ -11,6 +11,7 @@ from rlcli.envs.maker import FACTORY_PREFIX, EnvFactory
 from rlcli.errors import UsageError
 from rlcli.loop.events import Progress
 from rlcli.loop.logger import Callback
+from rlcli.loop.trend import Trend
 from rlcli.paths import user_path
 from rlcli.run.build import completed, declarations
 from rlcli.run.checkpointer import Checkpointer
@@ -92,6 +93,7 @@ def resume(
                         "the next evaluation becomes the best. The earlier best is set aside."
                     )
                     manager.reset_best()
+                    progress.trend = Trend()  # returns may be in other units now
                 folder.record_resume(setup.source.steps, saved, settings, plan.code)
                 (folder.path / RESULT).unlink(missing_ok=True)
                 for broken in start.damaged:

@@ -18,6 +18,7 @@ from rlcli.errors import RunError
 from rlcli.formatting import counted
 from rlcli.loop import trainer
 from rlcli.loop.events import Events, Progress
+from rlcli.loop.hints import Advisor
 from rlcli.loop.logger import Callback, Logger
 from rlcli.paths import user_path
 from rlcli.run.checkpointer import Checkpointer
@@ -119,12 +120,14 @@ def run_to_end(
     if settled["compile"]:
         learner.backend.accelerate()
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
+    advisor = Advisor(config, learner, progress.trend, progress.hints_told)
     with (
         closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator,
-        closing(Logger(learner, writers, evaluator.following(plan.callbacks))) as logger,
+        closing(Logger(learner, writers, evaluator.following(plan.callbacks), advisor)) as logger,
         closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events,
     ):
         evaluation = trainer.train(learner, events)
+    hints = advisor.conclude(progress.ended_by)
     result = {
         "steps": setup.source.steps,
         "updates": learner.updates,
@@ -136,8 +139,11 @@ def run_to_end(
         "eval_episodes": len(evaluation.episodes),
         "eval_cut_short": evaluation.cut_short,
         "info": evaluation.info,
+        "hints": hints,
     }
     write_json(home / RESULT, result)
+    for text in hints.values():
+        say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
     return result
 
 
