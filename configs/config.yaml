@@ -25,7 +25,7 @@ env:
   kwargs: {} # for the env's constructor
   wrappers: [] # import paths, or {_target_: path, argument: value}; the first is innermost
   max_episode_steps: null # a time limit in place of the env's own
-  num_envs: 1 # copies stepped together; at most 4,096
+  num_envs: 1 # copies stepped together; at most 65,536
   vectorizer: auto # sync, async, native or envpool; auto is the fastest that can resume exactly
   frame_stack: auto # how many frames the policy sees; auto is 4 for Atari and otherwise 1
   image_layout: auto # channels_first, channels_last, or flat to keep images away from the CNN
@@ -38,7 +38,9 @@ env:
   restore: auto # on resume; replay plays the episode's actions again, never starts afresh
 
 eval:
-  every: 25_000 # env steps between evaluations; 0 leaves only the final one
+  # Env steps between evaluations; 0 leaves only the final one. auto is 1,000 for each env or a
+  # quarter of the run, whichever is less, and at least 25,000.
+  every: auto
   episodes: 10
   deterministic: true # false samples actions as training does
   num_envs: auto # episodes played at once; auto is 16 for stock envs and otherwise env.num_envs

@@ -21,6 +21,7 @@ ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]
 
 MASK = "action_mask"  # travels with the observation, under this name
 MAX_OPTIONS = 1_000_000  # in one discrete part: each option is an input or output of a network
+DLPACK_CPU = 1  # its code for host memory
 _MIN_IMAGE_SIDE = 16
 _SUPPORTED = Box, Discrete, MultiDiscrete, MultiBinary
 
@@ -86,9 +87,18 @@ class Part:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """`np.asarray` that also takes torch tensors on a GPU or with gradients, and lists of them."""
+    """`np.asarray` that also takes torch tensors, lists of them, and whatever offers DLPack."""
+    if type(value) is np.ndarray:
+        return value
     if hasattr(value, "detach"):
-        return np.asarray(value.detach().cpu())
+        on_host = value.detach().cpu()
+        return np.asarray(on_host.float() if "bfloat16" in str(value.dtype) else on_host)
+    if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] != DLPACK_CPU:
+        from torch.utils.dlpack import from_dlpack
+
+        return as_array(from_dlpack(value))
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
     if isinstance(value, list | tuple) and any(hasattr(item, "detach") for item in value):
         return np.array([as_array(item) for item in value])
     return np.asarray(value)

@@ -82,10 +82,11 @@ class ReplayLearner(Learner):
     def add(self) -> None:
         self.normalizers.add()
         self.replay.add(self.source.transition)
-        settings = self.agent.settings
+        settings, skipped = self.agent.settings, self.source.transition.skipped
         past_warmup = self.source.steps - max(settings.warmup_steps, self._refilled_at)
         if past_warmup > 0:
-            self._owed += min(past_warmup, self.num_envs) * settings.updates_per_step
+            stored = self.num_envs - (0 if skipped is None else int(skipped.sum()))
+            self._owed += min(past_warmup, stored) * settings.updates_per_step
 
     def interrupt(self) -> None:
         self.replay.is_interrupted = True

@@ -91,13 +91,14 @@ class RolloutLearner(Learner):
         rollout.finish(reward, last_value, agent.settings.gamma, agent.settings.gae_lambda)
         self.advance(self.source.steps - self._per_rollout)
 
-        starts = rollout.sequence_starts
+        starts = rollout.usable_starts()
         epochs = np.full((agent.epochs, self._batches_per_epoch * len(self._starts)), -1)
         epochs[:, : len(starts)] = starts
         if self._batches_per_epoch > 1:
             for epoch in epochs:
                 self.rng.shuffle(epoch[: len(starts)])
-        self._due = epochs.reshape(-1, len(self._starts))
+        batches = epochs.reshape(-1, len(self._starts))
+        self._due = batches[(batches >= 0).any(1)]
 
     def recent_inputs(self) -> tuple[Tensors, Tensors]:
         if self.agent.is_recurrent or not self.updates:

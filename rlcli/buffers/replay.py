@@ -39,7 +39,7 @@ class Replay:
         frames = spaces.frames(1)
         self.frame_names = list(frames)
         # Links are distances in slots; zero means that the episode goes no further that way.
-        link = np.zeros(1, np.int16)
+        link = np.zeros(1, np.int16 if 4 * self.num_envs < 2**15 else np.int32)
         example = frames | {"action": action, "reward": np.zeros(1, np.float32)}
         example |= {"status": np.zeros(1, np.int8), "ahead": link}
         if self.frame_stack > 1 or burn_in is not None:
@@ -87,6 +87,8 @@ class Replay:
         arrays = self.arrays
         ahead = arrays["ahead"][self._slots(acted)]
         ahead[step.ended] = 0
+        if step.skipped is not None:
+            arrays["status"][self._slots(acted)][step.skipped] = OPEN
         if "behind" in arrays:
             arrays["behind"][self._slots(self.present)][step.ended] = 0
         (truncated,) = (step.ended & ~step.terminated).nonzero()

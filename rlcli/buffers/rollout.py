@@ -88,6 +88,8 @@ class Rollout:
         by_time["reward"][time] = step.reward
         by_time["ended"][time] = step.terminated
         by_time["final_value"][time] = 0
+        if step.skipped is not None:
+            by_time["real"][time] = ~step.skipped
         self.filled += 1
 
     def truncate(self, envs: np.ndarray, final_value: np.ndarray) -> None:
@@ -102,16 +104,25 @@ class Rollout:
         value, ended = self.by_time["value"], self.by_time["ended"]
         following = np.concatenate([value[1:], last_value[None]])
         next_value = np.where(ended, self.by_time["final_value"], following)
+        # A skipped step gets no TD error, so the one before it bootstraps from its value.
+        reward = np.where(self.by_time["real"], reward, value)
         advantage = generalized_advantages(reward, value, next_value, ended, gamma, gae_lambda)
         self.by_time["advantage"][:] = advantage
         self.by_time["target"][:] = advantage + value
         self.columns.upload()
         self.filled = 0
 
+    def usable_starts(self) -> np.ndarray:
+        """`sequence_starts`, with -1 for the sequences in which every step was skipped."""
+        real = self.columns.arrays["real"].reshape(-1, self.sequence_length, self.num_envs)
+        return np.where(real.any(1).ravel(), self.sequence_starts, -1)
+
     def explained_variance(self) -> float:
         """Of the last finished rollout's returns, by its values."""
-        variance = self.by_time["target"].var(dtype=float)
-        unexplained = self.by_time["advantage"].var(dtype=float)
+        if not (real := self.by_time["real"]).any():
+            return 0.0
+        variance = self.by_time["target"][real].var(dtype=float)
+        unexplained = self.by_time["advantage"][real].var(dtype=float)
         return float(1 - unexplained / variance) if variance > 0 else 0.0
 
     def minibatch(self, starts: Tensor) -> Minibatch:

@@ -26,3 +26,6 @@ class Transition:
     next_obs: Arrays  # what the agent acts on next
     next_state: Arrays
     any_ended: bool = True  # False lets a buffer skip `ended`, which with few envs is most steps
+    # Rows not to learn from, which also count as `ended` and `terminated`. If an episode led up to
+    # one, it stops at that row's `obs` as at a time limit.
+    skipped: np.ndarray | None = None

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rlcli import machine, seeding
+from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.sync_envs import SyncEnvs
@@ -28,10 +29,10 @@ _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))  # Windows has o
 
 
 class Workers:
-    """Processes that can each hold a `SyncEnvs`. Enough are started for `count` envs."""
+    """Processes that can each hold some envs. Enough are started for `count` envs."""
 
     def __init__(self, maker: EnvMaker, count: int) -> None:
-        self.script_state = maker.script_state
+        self.script_state, self.is_batched = maker.script_state, maker.is_batched
         self.on_wait: Callable[[], None] | None = None  # called while a worker is slow to answer
         try:
             with maker.hiding_arguments():
@@ -72,6 +73,7 @@ class AsyncEnvs(Envs):
         self, workers: Workers, spaces: Spaces, count: int, seeds: Sequence[int], **env_kwargs: Any
     ) -> None:
         super().__init__(spaces, count)
+        self.is_batched = workers.is_batched  # which only evaluation runs here, in one worker
         self._workers, used = workers, min(count, len(workers.children))
         self._rows = {n: range(count * n // used, count * (n + 1) // used) for n in range(used)}
         self._views = {n: _take(self.arrays, rows) for n, rows in self._rows.items()}
@@ -92,7 +94,8 @@ class AsyncEnvs(Envs):
         for number in requests:
             answer, arrays = self._workers.receive(self._workers.children[number])
             if isinstance(answer, EnvFaultError):
-                raise EnvFaultError(self._rows[number][answer.index], answer.problem)
+                index = None if answer.index is None else self._rows[number][answer.index]
+                raise EnvFaultError(index, answer.problem)
             for name, data in arrays.items():
                 view = self._views[number][name]
                 view[...] = np.ndarray(view.shape, view.dtype, data)
@@ -184,7 +187,8 @@ def _serve(pipe: Connection, maker: EnvMaker) -> None:
         seeding.seed_globals(seed)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
-        with closing(_ServedEnvs(maker, spaces, count, **env_kwargs)) as envs:
+        kind = BatchedEnvs if maker.is_batched else _ServedEnvs
+        with closing(kind(maker, spaces, count, **env_kwargs)) as envs:
             pipe.send((None, {}))
             for method, arguments in _requests(pipe):
                 try:

@@ -5,8 +5,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import wraps
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
@@ -18,9 +19,11 @@ from rlcli.settings.checking import reject_unknown
 from rlcli.settings.recipe import parameters
 from rlcli.settings.schema import EnvSettings
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
 
 def wrong_api(name: str, evidence: str, env: Any = None) -> UsageError:
-    """The refusal of an env, or env class, that does not follow Gymnasium's single-env API."""
+    """The refusal of an env, or env class, that does not follow Gymnasium's API."""
     kind = env if isinstance(env, type) else type(env)
     homes = [name, *(base.__module__ for base in kind.__mro__)]
     if hasattr(env, "possible_agents") or any(home.startswith("pettingzoo.") for home in homes):
@@ -28,9 +31,14 @@ def wrong_api(name: str, evidence: str, env: Any = None) -> UsageError:
             f"{name} is a multi-agent (PettingZoo) env, and rlcli trains a single agent. "
             "Wrap it in a gymnasium.Env that plays one agent and scripts the others."
         )
-    if issubclass(kind, VectorEnv) or hasattr(env, "step_async"):
+    if isinstance(env, VectorEnv):
+        return UsageError(f"{name} does not follow Gymnasium's VectorEnv API: {evidence}.")
+    if issubclass(kind, VectorEnv):
+        return UsageError(f"{name} is a vector env, so register it as a vector_entry_point.")
+    if hasattr(env, "step_async"):
         return UsageError(
-            f"{name} is a vector env. Name a single env, and set the count with env.num_envs."
+            f"{name} is a vector env of another library. Name a single env, and set the count "
+            "with env.num_envs, or wrap it in a gymnasium.vector.VectorEnv."
         )
     return UsageError(
         f"{name} does not follow the Gymnasium API: {evidence}. To update an old Gym env:\n"
@@ -45,6 +53,19 @@ def exited(name: str, stop: SystemExit) -> RunError:
     return RunError(f"{name} called sys.exit({code}) {_origin(stop)}.")
 
 
+def catching_exit(method: _Method) -> _Method:
+    """Turn an env's sys.exit() into a RunError. It would end the command as if all were well."""
+
+    @wraps(method)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        except SystemExit as stop:
+            raise exited(self.settings.id, stop) from stop
+
+    return cast(_Method, guarded)
+
+
 def explain(
     error: Exception, source: Any, settings: EnvSettings, probe: Callable[[EnvSettings], object]
 ) -> None:
@@ -57,7 +78,8 @@ def explain(
     if isinstance(error, UsageError | RunError | NameError | SyntaxError | ImportError):
         return  # explained already, or a bug, even if only one setting reaches it
     if isinstance(error, TypeError):
-        creator = with_creator(source).entry_point if isinstance(source, EnvSpec) else source
+        spec = with_creator(source) if isinstance(source, EnvSpec) else None
+        creator = (spec.entry_point or spec.vector_entry_point) if spec else source
         _explain_call(error, creator, settings)
 
     def passes(without: EnvSettings) -> bool:

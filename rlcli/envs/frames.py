@@ -11,9 +11,9 @@ from rlcli.spaces import MASK, Arrays, Part, Spaces, as_array, join, split
 
 
 class EnvFaultError(Exception):
-    """Env number `index` returned something that breaks its own contract."""
+    """Env number `index`, or a whole batch, returned something that breaks its own contract."""
 
-    def __init__(self, index: int, problem: str) -> None:
+    def __init__(self, index: int | None, problem: str) -> None:
         super().__init__(index, problem)
         self.index, self.problem = index, problem
 

@@ -13,10 +13,13 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from rlcli import user_modules
 from rlcli.envs.diagnosis import wrong_api
 from rlcli.errors import UsageError, missing_extra, suggestion
+from rlcli.settings.recipe import parameters
+from rlcli.settings.schema import EnvSettings
 
 Source = EnvSpec | Callable[..., Any]
 
@@ -97,7 +100,25 @@ def _unregistered(name: str) -> UsageError:
 
 def entry_point(source: Source) -> str:
     """Where a registered env's code lives. It is empty for a class or a factory."""
-    return str(source.entry_point) if isinstance(source, EnvSpec) else ""
+    return (
+        str(source.entry_point or source.vector_entry_point) if isinstance(source, EnvSpec) else ""
+    )
+
+
+def is_builtin(source: Source) -> bool:
+    return entry_point(source).startswith(("gymnasium.envs.", "ale_py."))
+
+
+def takes_count(source: Source, settings: EnvSettings) -> bool:
+    """Whether `source` is to be made as a vector env, with `num_envs`."""
+    if isinstance(source, type):
+        return issubclass(source, VectorEnv) and "num_envs" in parameters(source)
+    if not isinstance(source, EnvSpec):
+        return "num_envs" in parameters(source)
+    if source.vector_entry_point is None or source.entry_point is None:
+        return source.entry_point is None
+    suits = settings.vectorizer == "auto" and settings.num_envs > 1 and not settings.wrappers
+    return (suits or settings.vectorizer == "native") and not is_builtin(source)
 
 
 def family(source: Source) -> str | None:

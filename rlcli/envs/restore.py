@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcli.envs.builtin import FreshWorld
 from rlcli.envs.frames import each_action
-from rlcli.envs.wrappers import Env, layers
+from rlcli.envs.wrappers import AnyEnv, Env, layers
 from rlcli.spaces import Arrays, Spaces
 
 MAX_LOGGED_STEPS = 100_000  # an episode longer than this starts afresh on resume
@@ -19,12 +19,13 @@ _STATELESS = {
     *("ClipAction", "RescaleAction", "DiscretizeAction", "ClipReward", "FlattenObservation"),
     *("FilterObservation", "RescaleObservation", "ReshapeObservation", "DtypeObservation"),
     *("DiscretizeObservation", "GrayscaleObservation", "ResizeObservation"),
+    *("ArrayConversion", "NumpyToTorch", "JaxToNumpy", "JaxToTorch"),
 }
 # and those that carry nothing from one episode into the next.
 _EPISODIC = {"StickyAction", "TimeAwareObservation", "FrameStackObservation", "DelayObservation"}
 
 
-def choose_method(env: Env) -> Literal["state_dict", "replay", "never"]:
+def choose_method(env: AnyEnv) -> Literal["state_dict", "replay", "never"]:
     """What `env.restore=auto` means for this env."""
     *wrappers, core = layers(env)
     stateful = [w for w in wrappers if not (_is_among(w, _STATELESS) or type(w) is FreshWorld)]
@@ -35,15 +36,15 @@ def choose_method(env: Env) -> Literal["state_dict", "replay", "never"]:
     return "replay" if is_simulator and all(_is_among(w, _EPISODIC) for w in stateful) else "never"
 
 
-def _is_among(wrapper: Env, names: set[str]) -> bool:
+def _is_among(wrapper: AnyEnv, names: set[str]) -> bool:
     return type(wrapper).__module__.startswith("gymnasium.") and type(wrapper).__name__ in names
 
 
-def _has_state_dict(layer: Env) -> bool:
+def _has_state_dict(layer: AnyEnv) -> bool:
     return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
 
 
-def save_layers(env: Env) -> dict[str, Any]:
+def save_layers(env: AnyEnv) -> dict[str, Any]:
     """The `state_dict` of the env, and of any wrappers that have one."""
 
     def save(layer: Any) -> Any:
@@ -54,7 +55,7 @@ def save_layers(env: Env) -> dict[str, Any]:
     return {"generator": env.np_random.bit_generator.state, "layers": list(map(save, layers(env)))}
 
 
-def load_layers(env: Env, state: dict[str, Any]) -> None:
+def load_layers(env: AnyEnv, state: dict[str, Any]) -> None:
     layer: Any
     for layer, own in zip(layers(env), state["layers"], strict=True):
         if _has_state_dict(layer):

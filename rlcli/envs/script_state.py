@@ -17,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlcli.envs.wrappers import Env, nested_envs
+from rlcli.envs.wrappers import AnyEnv, nested_envs
 from rlcli.user_modules import finder
 
 _MAX_ARRAY_BYTES = 2**28
@@ -41,7 +41,7 @@ class ScriptState:
         self._specs: list[EnvSpec] = []
         self.changes: Pickles = {}  # those made while `watching`
 
-    def note_registrations(self, env: Env) -> None:
+    def note_registrations(self, env: AnyEnv) -> None:
         """Remember the ids that went into `env`, as a factory may call `gymnasium.make`."""
         ids = {spec.id for layer in nested_envs(env) if (spec := layer.unwrapped.spec)}
         self._specs = [with_creator(gym.registry[name]) for name in ids & gym.registry.keys()]
@@ -74,9 +74,10 @@ class ScriptState:
 
 def with_creator(spec: EnvSpec) -> EnvSpec:
     """`spec` with its entry point imported. A worker could not import one from `__main__`."""
-    entry: Any = spec.entry_point
+    field = "entry_point" if spec.entry_point else "vector_entry_point"
+    entry = getattr(spec, field)
     creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-    return replace(spec, entry_point=creator)
+    return replace(spec, **{field: creator})
 
 
 def _owners() -> dict[tuple[str, str], Any]:

@@ -4,54 +4,39 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import wraps
 from itertools import repeat
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rlcli import seeding
 from rlcli.envs import restore
-from rlcli.envs.diagnosis import exited, wrong_api
+from rlcli.envs.diagnosis import catching_exit, exited, wrong_api
 from rlcli.envs.frames import EnvFaultError, FrameWriter, each_action, mask_source, number
 from rlcli.envs.maker import Env, EnvMaker
 from rlcli.envs.vector import Endings, Envs
 from rlcli.spaces import Arrays, Rows, Spaces
 
 _FLAGS = bool, np.bool_
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _catching_exit(method: _Method) -> _Method:
-    """Turn an env's sys.exit() into a RunError. It would end the command as if all were well."""
-
-    @wraps(method)
-    def guarded(self: "SyncEnvs", *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self, *args, **kwargs)
-        except SystemExit as stop:
-            raise exited(self._settings.id, stop) from stop
-
-    return cast(_Method, guarded)
 
 
 class SyncEnvs(Envs):
     def __init__(self, maker: EnvMaker, spaces: Spaces, count: int, **env_kwargs: Any) -> None:
         super().__init__(spaces, count)
-        self._settings = maker.settings
+        self.settings = maker.settings
         with ExitStack() as stack:
             self.envs = [stack.enter_context(maker.opened(**env_kwargs)) for _ in range(count)]
             self._open = stack.pop_all()
         self._write = FrameWriter(spaces, self.frames)
         self._masks: list[Callable[[Any], Any] | None] = [None] * count
-        self._infos: list[dict[str, Any]] = [{}] * count
-        self._reads_info = spaces.masked or self._settings.life_loss_ends
-        wanted = self._settings.restore
+        self._infos: list[Mapping[str, Any]] = [{}] * count
+        self._reads_info = spaces.masked or self.settings.life_loss_ends
+        wanted = self.settings.restore
         self._restore = restore.choose_method(self.envs[0]) if wanted == "auto" else wanted
         self._log = restore.ActionLog(self.envs, spaces) if self._restore == "replay" else None
 
-    @_catching_exit
+    @catching_exit
     def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
         for index, seed in zip(np.asarray(rows).tolist(), seeds or repeat(None), strict=False):
             if seed is not None:
@@ -75,10 +60,10 @@ class SyncEnvs(Envs):
                 obs, reward, terminated, truncated, info = envs[index].step(each[index])
             except ValueError as error:
                 if "(expected 5, got 4)" in str(error):
-                    raise wrong_api(self._settings.id, "step returns four values") from error
+                    raise wrong_api(self.settings.id, "step returns four values") from error
                 raise
             except SystemExit as stop:  # here, since a decorator's call would show in the speed
-                raise exited(self._settings.id, stop) from stop
+                raise exited(self.settings.id, stop) from stop
             if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:  # [False] is true
                 terminated = bool(number(index, "terminated", terminated or 0))
                 truncated = bool(number(index, "truncated", truncated or 0))
@@ -96,7 +81,7 @@ class SyncEnvs(Envs):
                 self._read(index, info, ended=index in endings)
         return Endings(np.array([*endings]), np.array([*endings.values()])) if endings else None
 
-    @_catching_exit
+    @catching_exit
     def apply(self, index: int, function: Callable[[Env], Any]) -> Any:
         return function(self.envs[index])
 
@@ -105,20 +90,20 @@ class SyncEnvs(Envs):
         info = self._infos[index]
         return [
             math.nan if info.get(key) is None else number(index, f'info["{key}"]', info[key])
-            for key in self._settings.info_keys
+            for key in self.settings.info_keys
         ]
 
-    @_catching_exit
-    def _read(self, index: int, info: dict[str, Any], ended: bool) -> None:
+    @catching_exit
+    def _read(self, index: int, info: Mapping[str, Any], ended: bool) -> None:
         if self.spaces.masked:
             source = self._masks[index]
             self._write.mask(index, source(info) if source else None, ended)
-        if self._settings.life_loss_ends:
+        if self.settings.life_loss_ends:
             if "lives" not in info:
                 raise EnvFaultError(index, 'info["lives"] is missing')
             self.lives[index] = number(index, 'info["lives"]', info["lives"])
 
-    @_catching_exit
+    @catching_exit
     def state_dict(self) -> dict[str, Any] | None:
         if self._restore == "never":
             return None
@@ -126,7 +111,7 @@ class SyncEnvs(Envs):
         states = [log.save(i) if log else restore.save_layers(e) for i, e in enumerate(self.envs)]
         return None if None in states else {"envs": states}
 
-    @_catching_exit
+    @catching_exit
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         expected = copy.deepcopy(self.frames)
         for index, (env, own) in enumerate(zip(self.envs, state["envs"], strict=True)):

@@ -1,7 +1,6 @@
-"""What every vectorizer offers: envs that step together and reset only when told to.
+"""What every vectorizer offers: envs that step together, and are reset once they have ended.
 
-Because nothing resets by itself, `frames` holds an episode's true last observation when it ends,
-and a reset is never a step, whichever library runs underneath.
+Until then, `frames` holds an episode's true last observation, whichever library runs underneath.
 """
 
 from collections.abc import Sequence
@@ -21,10 +20,14 @@ class Endings(NamedTuple):
 
     rows: np.ndarray
     info: np.ndarray  # [rows, env.info_keys]; NaN where a value is not known
+    played: np.ndarray | None = None  # which of them count as episodes, if not all
 
 
 class Envs:
     """`reset` and `step` fill `frames`, `reward`, `terminated` and `lives` in place."""
+
+    is_batched = False  # one simulator, which takes one seed and cannot start one env afresh
+    skipped: np.ndarray | None = None  # the latest step's rows that are not to be learned from
 
     def __init__(self, spaces: Spaces, count: int) -> None:
         self.spaces, self.count = spaces, count

@@ -1,11 +1,16 @@
 """Choosing a vectorizer, and opening it."""
 
+from functools import cache
+
 from rlcli import machine, seeding
+from rlcli.console import say
 from rlcli.envs import native_envs as native
 from rlcli.envs.async_envs import AsyncEnvs, Workers
+from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.sync_envs import SyncEnvs
 from rlcli.envs.vector import Envs
+from rlcli.errors import UsageError
 from rlcli.settings.schema import Vectorizer
 from rlcli.spaces import Spaces
 
@@ -25,6 +30,15 @@ _ATARI_COST, _CHEAP_COST = 280, 7
 def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
     """`auto` never picks envpool, whose envs cannot be restored."""
     settings = maker.settings
+    if maker.is_batched:
+        if settings.vectorizer not in ("auto", "native"):
+            typed = f"env.vectorizer={settings.vectorizer}"
+            raise UsageError(f"{maker.name} is a vector env already, so {typed} cannot step it.")
+        if "num_envs" in settings.kwargs:
+            raise UsageError("A vector env is given env.num_envs. Leave env.kwargs.num_envs out.")
+        if settings.restore == "replay":
+            raise UsageError("env.restore=replay needs single envs. A vector env needs state_dict.")
+        return "native"
     if settings.vectorizer != "auto":
         return settings.vectorizer
     if not maker.is_builtin:  # its cost is not known, nor whether it runs in another process
@@ -43,6 +57,8 @@ def choose_vectorizer(maker: EnvMaker) -> Vectorizer:
 
 def open_envs(maker: EnvMaker, spaces: Spaces, vectorizer: Vectorizer, seed: int) -> Envs:
     count = maker.settings.num_envs
+    if maker.is_batched:
+        return BatchedEnvs(maker, spaces, count, notify=cache(say))
     if vectorizer == "native":
         kind = native.CartPoleEnvs if native.is_cartpole(maker) else native.AtariEnvs
         return kind(maker, spaces)

@@ -72,6 +72,7 @@ class EnvSource(Source):
             final_state=copy.deepcopy(history.state),
             next_obs=history.obs,
             next_state=history.state,
+            skipped=envs.skipped,
         )
         # What one step ends with, the next begins with.
         now = *step.obs.values(), *step.state.values(), step.first
@@ -80,11 +81,12 @@ class EnvSource(Source):
 
     def reset(self, seed: int) -> None:
         """Start a fresh episode in every env."""
-        rows = range(self.envs.count)
+        seeded = range(1 if self.envs.is_batched else self.envs.count)
         first = self.steps and self.steps + self.envs.count  # a resumed run takes new seeds
         self.transition.ended.fill(True)
         try:
-            self._reset(np.array(rows), [seeding.derive(seed, "env", first + row) for row in rows])
+            seeds = [seeding.derive(seed, "env", first + row) for row in seeded]
+            self._reset(np.arange(self.envs.count), seeds)
         except EnvFaultError as fault:
             raise self._blame(fault) from None
 
@@ -121,13 +123,15 @@ class EnvSource(Source):
             raise self._blame(fault) from None
 
     def _end_episodes(self, endings: Endings) -> None:
-        step, rows = self.transition, endings.rows
-        lengths = (self.steps - self._began[rows]) // self.envs.count
-        self.episodes.add(self._returns[rows], lengths, endings.info)
+        step, (rows, info, played) = self.transition, endings
         step.ended[rows] = True
+        if played is not None:
+            rows, info = rows[played], info[played]
+        lengths = (self.steps - self._began[rows]) // self.envs.count
+        self.episodes.add(self._returns[rows], lengths, info)
         fill(step.final_obs, self.history.obs)
         fill(step.final_state, self.history.state)
-        self._reset(rows)
+        self._reset(endings.rows)
 
     def _reset(self, rows: np.ndarray, seeds: list[int] | None = None) -> None:
         with self.generators:
@@ -137,9 +141,8 @@ class EnvSource(Source):
         self._returns[rows], self._began[rows] = 0, self.steps
 
     def _blame(self, fault: EnvFaultError) -> RunError:
-        return RunError(
-            f"{self.settings.id} (env {fault.index}) at step {self.steps}: {fault.problem}."
-        )
+        which = "" if fault.index is None else f" (env {fault.index})"
+        return RunError(f"{self.settings.id}{which} at step {self.steps}: {fault.problem}.")
 
     def _arrays(self) -> dict[str, Arrays]:
         now = self.envs.arrays | {"returns": self._returns, "began": self._began}

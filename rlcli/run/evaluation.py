@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from rlcli.algos import Agent
 from rlcli.console import say
 from rlcli.engine import rng
 from rlcli.envs.async_envs import AsyncEnvs, Workers
+from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.sync_envs import SyncEnvs
-from rlcli.envs.wrappers import time_limit
+from rlcli.envs.wrappers import picture, time_limit
 from rlcli.errors import RunError, UsageError
 from rlcli.loop.episodes import Episodes, summarize
 from rlcli.loop.logger import Callback
@@ -36,6 +37,8 @@ _USUAL_FPS = 30  # for envs that state none
 # How long a worker may take to import an env, and to open it.
 IMPORT_SECONDS, OPEN_SECONDS = 60.0, 10.0
 _SLOWDOWN = 10  # on top of that, each copy may take this many times as long as the first did
+
+OpenEnvs = SyncEnvs | AsyncEnvs | BatchedEnvs
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,10 @@ class Evaluator:
 
     def __init__(self, agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> None:
         self._agent, self._maker, self._settings, self._seed = agent, maker, settings, seed
-        count = settings.num_envs
-        if count == "auto":  # a user's env may be costly, or allow only so many copies
-            count = _BUILTIN_ENVS_AT_ONCE if maker.is_builtin else maker.settings.num_envs
-        self._count = min(count, settings.episodes)
+        self._count = _envs_at_once(maker, settings)
         # Copies that train in separate processes may need that here too.
         is_async = maker.settings.vectorizer == "async" and not maker.is_builtin
-        self._processes = self._count if is_async else 1
+        self._processes = self._count if is_async and not maker.is_batched else 1
         self._workers: Workers | None = None  # where envs are opened, if not in this process
         self._on_step: Callable[[], None] = lambda: None
         self._has_second_copy = None if maker.runs_users_code else True  # None until it is tried
@@ -103,6 +103,12 @@ class Evaluator:
     def after_training(self, on_step: Callable[[], None], **env_kwargs: Any) -> Evaluation:
         """Evaluate once the training envs are closed."""
         self._on_step = on_step
+        if self._maker.is_batched and self._maker.runs_users_code:
+            # It may not start twice in one process, so a worker's copy plays, or else the spare.
+            if self._workers and (evaluation := self.during_training(on_step)):
+                return evaluation
+            if self._settings.num_envs == "auto":
+                self._count = self._maker.size
         if self._processes > 1:
             self._start_workers()
         else:
@@ -112,11 +118,12 @@ class Evaluator:
     @contextmanager
     def render(self, max_fps: float) -> Iterator[tuple[Iterator[np.ndarray], float]]:
         """The first episode's frames and their rate. Its env is its own, so no score changes."""
-        with self._opened(1, render_mode="rgb_array") as envs:
+        count = 1 if self._maker.is_resizable else self._maker.size
+        with self._opened(count, render_mode="rgb_array") as envs:
             fps = envs.apply(0, attrgetter("metadata")).get("render_fps") or _USUAL_FPS
             stride = math.ceil(fps / max_fps)
             steps = islice(self._play(envs, 1, self._step_cap(envs)), 0, None, stride)
-            yield (np.asarray(envs.apply(0, methodcaller("render"))) for _ in steps), fps / stride
+            yield (envs.apply(0, picture) for _ in steps), fps / stride
 
     def close(self) -> None:
         if self._workers:
@@ -135,7 +142,8 @@ class Evaluator:
             if time.monotonic() > start + seconds:
                 raise TimeoutError(f"it did not start within {seconds:.0f} s")
 
-        allowance = _SLOWDOWN * self._count * self._maker.probe_seconds
+        copies = 1 if self._maker.is_batched else self._count
+        allowance = _SLOWDOWN * copies * self._maker.probe_seconds
         try:
             workers = self._start_workers()
             workers.on_wait = partial(wait, IMPORT_SECONDS, time.monotonic())
@@ -165,33 +173,35 @@ class Evaluator:
         return Evaluation(episodes, sum(cut_short), cap, clip)
 
     @contextmanager
-    def _opened(self, count: int, **env_kwargs: Any) -> Iterator[SyncEnvs | AsyncEnvs]:
+    def _opened(self, count: int, **env_kwargs: Any) -> Iterator[OpenEnvs]:
         agent, spaces = self._agent, self._agent.blueprint.spaces
-        seeds = [seeding.derive(self._seed, "eval globals", number) for number in range(count)]
+        seeds = [seeding.derive(self._seed, "eval globals", n) for n in range(self._processes)]
+        kind = BatchedEnvs if self._maker.is_batched else SyncEnvs
         try:
             with rng.fork_rng(agent.device, seeds[0]), agent.inferring():
                 if self._workers:
                     yield (remote := AsyncEnvs(self._workers, spaces, count, seeds, **env_kwargs))
                     remote.close_envs()  # after an error, `close` does it
                 else:
-                    with closing(SyncEnvs(self._maker, spaces, count, **env_kwargs)) as envs:
+                    with closing(kind(self._maker, spaces, count, **env_kwargs)) as envs:
                         yield envs
         except EnvFaultError as fault:
             raise RunError(f"{self._maker.name}, in evaluation: {fault.problem}.") from None
 
-    def _step_cap(self, envs: SyncEnvs | AsyncEnvs) -> int:
+    def _step_cap(self, envs: OpenEnvs) -> int:
         if self._settings.max_steps != "auto":
             return self._settings.max_steps
         usual = _ATARI_STEP_CAP if self._maker.family == "Atari" else _STEP_CAP
-        return envs.apply(0, time_limit) or usual
+        return envs.apply(0, time_limit) or self._maker.settings.max_episode_steps or usual
 
     def _play(
-        self, envs: SyncEnvs | AsyncEnvs, episodes: int, step_cap: int
+        self, envs: OpenEnvs, episodes: int, step_cap: int
     ) -> Iterator[list[tuple[int, float, int, Any, bool]]]:
         """At each observation, yield the episodes just over: number, results, and if cut short.
 
         Episode i always has the same seed, and env i % count plays it to its end. So the result
         does not depend on how many alike envs play, and favours neither short episodes nor envs.
+        A batched simulator plays in rounds, each from the seed of its first episode.
         """
         policy, device, count = Policy(self._agent), self._agent.device, envs.count
         numbers = np.arange(count)  # of the episode that each env is in, or plays next
@@ -229,14 +239,25 @@ class Evaluator:
                 values = info[row].copy() if ended[row] else envs.info_values(row)
                 finished.append((numbers[row], returns[row], lengths[row], values, not ended[row]))
                 playing[row], numbers[row] = False, numbers[row] + count
-            if finished:
+            if endings and envs.is_batched:  # its envs all go on, whether they count or not
+                envs.reset(endings.rows)
+            if finished and not (envs.is_batched and playing.any()):
                 start()
             yield finished
 
 
-def require_fit(spaces: Spaces, maker: EnvMaker) -> None:
+def _envs_at_once(maker: EnvMaker, settings: EvalSettings) -> int:
+    if maker.is_batched and not maker.is_resizable:
+        return maker.size
+    count = settings.num_envs
+    if count == "auto":  # a user's env may be costly, or allow only so many copies
+        count = _BUILTIN_ENVS_AT_ONCE if maker.is_builtin else maker.settings.num_envs
+    return min(count, settings.episodes)
+
+
+def require_fit(spaces: Spaces, maker: EnvMaker, settings: EvalSettings) -> None:
     """Refuse an env that a policy for `spaces` cannot play."""
-    other = maker.spaces()
+    other = maker.spaces(_envs_at_once(maker, settings))
     ours, theirs = (
         [(p.name, p.shape, p.options) for p in s.observation_parts] for s in (spaces, other)
     )

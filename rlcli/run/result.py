@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlcli.envs.maker import Env, EnvFactory, EnvMaker
+from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.settings.checking import parse
 from rlcli.settings.schema import EnvSettings
 from rlcli.user_modules import temporary_import_path
@@ -19,7 +19,7 @@ class Run:
     factory: EnvFactory | None = field(default=None, repr=False)
     callbacks: Sequence[Callable[..., Any]] = field(default=(), repr=False)  # given from Python
 
-    def make_env(self, **kwargs: Any) -> Env:
+    def make_env(self, **kwargs: Any) -> Any:
         """An env that gives the raw observations which this run's policy takes."""
         settings = parse(EnvSettings, self.config["env"], "env.")
         with temporary_import_path():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rlcli.config.stored import overridden, with_ids
 from rlcli.console import say
+from rlcli.envs import spare
 from rlcli.envs.maker import FACTORY_PREFIX, EnvFactory
 from rlcli.errors import UsageError
 from rlcli.loop.events import Progress
@@ -39,6 +40,7 @@ class _Start(NamedTuple):
     damaged: list[Checkpoint]  # those that came after it
 
 
+@spare.reusing()
 def resume(
     path: Path,
     overrides: Mapping[str, Any],

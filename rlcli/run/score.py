@@ -13,6 +13,7 @@ import numpy as np
 
 from rlcli import machine, seeding
 from rlcli.engine.device import computing
+from rlcli.envs import spare
 from rlcli.envs.maker import EnvFactory, EnvMaker, name_of
 from rlcli.errors import UsageError
 from rlcli.run import evaluation, video
@@ -60,6 +61,7 @@ def read_options(values: Mapping[str, Any]) -> EvalOptions:
     return parse(EvalOptions, dotted.updated({}, {spellings.get(k, k): v for k, v in flat.items()}))
 
 
+@spare.reusing()
 def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None) -> dict[str, Any]:
     checkpoint = find_checkpoint(path, options.checkpoint, options.trust)
     stored = checkpoint.policy["config"]
@@ -68,7 +70,7 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     config = parse(Config, dotted.updated(stored, changes))
     agent = load_agent(checkpoint, options.trust, changes)
     maker = _env_maker(config, options, factory)
-    evaluation.require_fit(agent.blueprint.spaces, maker)
+    evaluation.require_fit(agent.blueprint.spaces, maker, config.eval)
     if options.render:
         video.require_window(maker, "render=human")
     if options.video:

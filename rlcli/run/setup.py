@@ -80,6 +80,7 @@ def make_plan(
     algorithm(config)
     callbacks = [*map(_callback, config.callbacks), *callbacks]
     seeding.seed_globals(seeding.derive(config.seed, "globals"))
+    seed_torch(_CPU, seeding.derive(config.seed, "simulator"))  # the probed one goes on to train
     maker = eval_maker = EnvMaker(config.env, factory, resumed)
     if (eval_env := config.eval.env.over(maker.settings)) != maker.settings:
         eval_maker = EnvMaker(eval_env, None if config.eval.env.id else factory, resumed)
@@ -87,7 +88,7 @@ def make_plan(
     code = fingerprint(asdict(replace(config, env=maker.settings)), maker.source, eval_maker.source)
     spaces = maker.spaces()
     if eval_maker is not maker:
-        require_fit(spaces, eval_maker)
+        require_fit(spaces, eval_maker, config.eval)
         if config.eval.env.id:  # a short name would mean another version one day
             full_name = replace(config.eval.env, id=eval_maker.name)
             config = replace(config, eval=replace(config.eval, env=full_name))

@@ -13,6 +13,7 @@ from rlcli import store
 from rlcli.config.job import Job
 from rlcli.config.writing import written
 from rlcli.console import say
+from rlcli.envs import spare
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError
 from rlcli.formatting import counted
@@ -34,6 +35,7 @@ from rlcli.store.manager import CheckpointManager
 from rlcli.store.writers import open_writers
 
 
+@spare.reusing()
 def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callback] = ()) -> Run:
     launch_folder = Path.cwd()  # which an env may leave as it is made
     plan = check(job, factory, callbacks)

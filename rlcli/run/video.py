@@ -16,6 +16,7 @@ import torch
 from rlcli.engine.rng import fork_rng
 from rlcli.envs.builtin import has_display
 from rlcli.envs.maker import Env, EnvMaker
+from rlcli.envs.wrappers import picture
 from rlcli.errors import UsageError, import_extra, missing_extra
 
 _VIDEO_FPS = 60
@@ -51,7 +52,7 @@ def require_frames(maker: EnvMaker, setting: str) -> None:
     with fork_rng(torch.device("cpu")), _rendering(maker, "rgb_array", setting) as env:
         env.reset(seed=0)
         try:
-            frame = np.asarray(env.render())
+            frame = picture(env)
         except gym.error.DependencyNotInstalled as error:
             raise missing_extra("video", setting) from error
         except Exception as error:
@@ -70,7 +71,7 @@ def require_frames(maker: EnvMaker, setting: str) -> None:
 
 @contextmanager
 def _rendering(maker: EnvMaker, mode: str, setting: str) -> Iterator[Env]:
-    with maker.opened() as env:
+    with maker.opened(1) as env:
         modes = list(env.metadata.get("render_modes", ()))
     if mode not in modes:
         raise UsageError(
@@ -78,7 +79,7 @@ def _rendering(maker: EnvMaker, mode: str, setting: str) -> Iterator[Env]:
             f"{maker.name} is {modes}."
         )
     try:
-        with maker.opened(render_mode=mode) as env:
+        with maker.opened(1, render_mode=mode) as env:
             yield env
     except TypeError as error:
         if "render_mode" not in str(error):

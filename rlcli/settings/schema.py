@@ -9,7 +9,7 @@ import msgspec
 from rlcli.errors import UsageError
 from rlcli.settings import Auto, Changeable, Count, Fixed, NonNegativeInt, Positive, Real, Section
 
-EnvCount = Annotated[int, msgspec.Meta(ge=1, le=4096)]  # replay links are 16-bit distances
+EnvCount = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 Vectorizer = Literal["auto", "sync", "async", "native", "envpool"]
 Importable = str | dict[str, Any]  # an import path, or a `_target_` with its arguments
 
@@ -46,7 +46,7 @@ class EvalEnvSettings(Section):
 
 
 class EvalSettings(Section):
-    every: NonNegativeInt
+    every: NonNegativeInt | Auto
     episodes: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
     deterministic: bool
     num_envs: EnvCount | Auto
@@ -108,5 +108,8 @@ class Config(Section):
 
     def eval_interval(self) -> int:
         """`eval.every`, unless a target would then not be checked before the run's end."""
-        is_too_late = self.target_return is not None and self.eval.every >= self.steps
-        return max(1, self.steps // 10) if is_too_late else self.eval.every
+        every = self.eval.every
+        if every == "auto":  # an evaluation takes whole episodes, however many envs train
+            every = max(25_000, min(1000 * self.env.num_envs, self.steps // 4))
+        is_too_late = self.target_return is not None and every >= self.steps
+        return max(1, self.steps // 10) if is_too_late else every

@@ -52,7 +52,8 @@ def _unpacked(item: Any) -> Iterator[Any]:
     if not isinstance(item, EnvSpec):
         yield item
         return
-    yield (entry := item.entry_point)
+    yield (entry := item.entry_point or item.vector_entry_point)
+    yield item.vector_entry_point
     if item.kwargs and not (isinstance(entry, str) and finder.library(entry)):
         yield partial(dict, **item.kwargs)  # a script may register one id in many ways
 

@@ -151,7 +151,7 @@ def test_a_slip_in_a_file_is_named(path, content, words, message):
         ("algo.gamma=1.5", r"algo.gamma=1.5.*at least 0, at most 1"),
         ("algo.hidden=64", r"algo.hidden=64.*a list"),
         ("algo.hidden.x=3", "algo.hidden.x=3 names nothing"),
-        ("env.num_envs=5000", "env.num_envs=5000.*at most 4,096"),
+        ("env.num_envs=70000", "env.num_envs=70000.*at most 65,536"),
         ("steps=${nowhere}", "nowhere"),
         ("steps", "steps is not a setting"),
         ("=3", "=3 is not a setting"),

@@ -294,13 +294,17 @@ def test_a_package_that_registers_on_request_is_asked(minatar_like):
     assert maker_of("mini:Mini/Toy").name == "mini:Mini/Toy-v0"
 
 
+class VecEnv:
+    def step_async(self, actions): ...
+
+
 class Zoo:
     possible_agents = ("first", "second")
 
 
 @pytest.mark.parametrize(
     ("env", "message"),
-    [(Zoo, "multi-agent .PettingZoo. env"), (lambda: gym.make_vec("CartPole-v1"), "a vector env")],
+    [(Zoo, "multi-agent .PettingZoo. env"), (VecEnv, "a vector env of another library")],
 )
 def test_other_kinds_of_env_are_recognised(train, env, message):
     with pytest.raises(UsageError, match=message):

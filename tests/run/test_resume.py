@@ -60,6 +60,7 @@ def assert_resumes_exactly(words):
 
 SCALED = "env.num_envs=2 env.normalize_obs=true env.normalize_reward=true algo.lr_schedule=linear"
 STOCK = "env.max_episode_steps=30"
+FIELD = "env=vector_envs:Field env.num_envs=2"
 VARIANTS = {
     **{algo: (algo, SCALED) for algo in SMALL},
     "prioritised n-step": ("sac", "algo.prioritized=true algo.n_step=3 env.frame_stack=2"),
@@ -84,6 +85,8 @@ VARIANTS = {
     "native": ("a2c", f"env=CartPole env.num_envs=2 env.vectorizer=native {STOCK}"),
     "async": ("ppo", f"env=CartPole env.num_envs=2 env.vectorizer=async {STOCK}"),
     "async, own env": ("sac", "env.num_envs=2 env.vectorizer=async"),
+    "batched, next step": ("ppo", f"{FIELD} env.kwargs.mode=NextStep {SCALED} env.num_envs=4"),
+    "batched, same step": ("sac", f"{FIELD} env.kwargs.mode=SameStep env.frame_stack=2"),
     "Box2D": ("iqn", f"env=LunarLander env.num_envs=2 {STOCK}"),
     "Box2D with contacts": ("ppo", f"env=BipedalWalker {STOCK}"),
     "MuJoCo": ("sac", f"env=Hopper env.num_envs=2 {STOCK}"),

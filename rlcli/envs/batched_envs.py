@@ -1,0 +1,190 @@
+"""Any `gymnasium.vector.VectorEnv`, under each of its three ways to reset an env.
+
+| autoreset | an episode's last observation | the next episode's first |
+| same step | in the step's `info`, if at all | what the step returns |
+| disabled | what the step returns | from `reset` with a mask |
+| next step | what the step returns | what the next step returns, which ignores its action |
+
+The envs move in lockstep, so the step that only resets an env cannot be left out. It is passed on
+as an episode of its own that is `skipped`, and so is a last step with nothing to bootstrap from.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rlcli.envs import restore
+from rlcli.envs.batches import BatchWriter, Info, converter, info_values, mask_method
+from rlcli.envs.diagnosis import catching_exit
+from rlcli.envs.frames import EnvFaultError
+from rlcli.envs.maker import EnvMaker
+from rlcli.envs.vector import Endings, Envs
+from rlcli.errors import UsageError
+from rlcli.spaces import MASK, Arrays, Rows, Spaces, join
+
+_FINAL_OBS = "final_obs", "final_observation"
+_ALL = slice(None)
+_RESETS_AT_ONCE = (
+    "it paid a reward in what was taken for a reset. If it resets an env in the very step that "
+    'ends its episode, set its metadata["autoreset_mode"] to AutoresetMode.SAME_STEP'
+)
+
+
+class BatchedEnvs(Envs):
+    """A reset with seeds starts all envs afresh, from the first seed."""
+
+    is_batched = True
+    skipped: np.ndarray
+
+    def __init__(
+        self,
+        maker: EnvMaker,
+        spaces: Spaces,
+        count: int,
+        notify: Callable[[str], None] = lambda message: None,
+        **env_kwargs: Any,
+    ) -> None:
+        super().__init__(spaces, count)
+        self.settings, self._notify = maker.settings, notify
+        with ExitStack() as stack:
+            self.env: Any = stack.enter_context(maker.opened(count, **env_kwargs))
+            if self.env.num_envs != count:
+                raise UsageError(
+                    f"{maker.name} has {self.env.num_envs:,} envs, not {count:,}. Set env.num_envs="
+                    f"{self.env.num_envs}, or let it take the count as its argument num_envs."
+                )
+            declared = self.env.metadata.get("autoreset_mode")
+            self._mode, self._is_declared = declared and AutoresetMode(declared), bool(declared)
+            self._open = stack.pop_all()
+        self._write = BatchWriter(spaces, self.frames)
+        self._firsts = spaces.frames(count)  # of each env's latest episode
+        self._resetting = np.zeros(count, bool)  # the envs that the next step only resets
+        self.skipped = np.zeros(count, bool)
+        self._info: Info = {}
+
+    @catching_exit
+    def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
+        if seeds:
+            obs, info = self.env.reset(seed=seeds[0])
+            self._convert = converter(self.spaces.observation_parts[0].pick(obs))
+            self._masks = mask_method(self.env) if info.get(MASK) is None else None
+            self._resetting[:] = False
+            self._read(obs, info, _ALL, self._resetting)
+            self._note_firsts(_ALL)
+        elif self._mode is AutoresetMode.DISABLED:
+            mask = np.zeros(self.count, bool)
+            mask[rows] = True
+            obs, info = self.env.reset(options={"reset_mask": self._convert(mask)})
+            self._read(obs, info, np.asarray(rows), self._resetting)
+            self._note_firsts(np.asarray(rows))
+        else:  # an env that has yet to reset shows its previous start, which is safe to act on
+            for name, array in self.frames.items():
+                array[rows] = self._firsts[name][rows]
+
+    @catching_exit
+    def step(self, actions: Arrays, rows: Rows | None = None) -> Endings | None:
+        """All envs step, whichever `rows` matter."""
+        parts = (actions[part.name].astype(part.space.dtype) for part in self.spaces.action_parts)
+        action = join(self.spaces.action, map(self._convert, parts))
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if not isinstance(info, Mapping):
+            raise EnvFaultError(None, f"info is not a dict ({info!r})")
+        numbers, were_reset = self._write.numbers, self._resetting
+        self.reward[:] = numbers("reward", reward)
+        if not self._is_declared and self.reward[were_reset].any():
+            raise EnvFaultError(None, _RESETS_AT_ONCE)
+        self.reward[were_reset] = 0
+        self.terminated[:] = (numbers("terminated", terminated) != 0) | were_reset
+        self.skipped[:] = were_reset
+        ended = self.terminated | (numbers("truncated", truncated) != 0)
+        self._read(obs, info, _ALL, ended)
+        if not len(rows := ended.nonzero()[0]):
+            return None
+        final_obs = next((info[key] for key in _FINAL_OBS if info.get(key) is not None), None)
+        self._mode = self._mode or self._guess_mode(final_obs)
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._note_firsts(rows)
+            info = _final_info(info)
+            self._read_finals(final_obs, info, rows, ended)
+        elif self._mode is AutoresetMode.NEXT_STEP:
+            self._note_firsts(were_reset)
+            self._resetting = ended & ~were_reset
+        return Endings(rows, info_values(info, self.settings.info_keys, rows), ~were_reset[rows])
+
+    def _read(self, obs: Any, info: Info, rows: np.ndarray | slice, ended: np.ndarray) -> None:
+        self._info = info
+        self._write.observation(obs, rows)
+        if self.spaces.masked:
+            mask = self._masks() if self._masks else info.get(MASK)
+            self._write.masks(mask, info.get(f"_{MASK}"), rows, ended)
+        if self.settings.life_loss_ends:
+            self.lives[rows] = self._write.numbers('info["lives"]', info.get("lives"), rows)
+
+    def _note_firsts(self, rows: np.ndarray | slice) -> None:
+        for name, array in self._firsts.items():
+            array[rows] = self.frames[name][rows]
+
+    def _read_finals(self, obs: Any, info: Info, rows: np.ndarray, ended: np.ndarray) -> None:
+        if obs is not None:
+            self._write.final_observation(obs, rows, self.terminated)
+            if self.spaces.masked:  # a mask in the step's own info is of the next episode
+                own = {} if info is self._info else info
+                self._write.masks(own.get(MASK), own.get(f"_{MASK}"), rows, ended)
+        elif (truncated := ended & ~self.terminated).any():
+            self.skipped |= truncated
+            self.terminated |= truncated
+            self._notify(
+                f'{self.settings.id} gives no info["final_obs"] at a time limit, so such an '
+                "episode's last step is left out of learning, and the one before it bootstraps."
+            )
+
+    def _guess_mode(self, final_obs: Any) -> AutoresetMode:
+        if final_obs is not None:
+            return AutoresetMode.SAME_STEP
+        self._notify(
+            f'{self.settings.id} has no metadata["autoreset_mode"], so it is taken to reset an env '
+            "in the step after its episode ends, as is Gymnasium's default."
+        )
+        return AutoresetMode.NEXT_STEP
+
+    @catching_exit
+    def apply(self, index: int, function: Callable[[Any], Any]) -> Any:
+        return function(self.env)
+
+    def info_values(self, index: int) -> np.ndarray:
+        return info_values(self._info, self.settings.info_keys, np.array([index])).ravel()
+
+    @property
+    def _is_restorable(self) -> bool:
+        return self.settings.restore != "never" and restore.choose_method(self.env) == "state_dict"
+
+    @catching_exit
+    def state_dict(self) -> dict[str, Any] | None:
+        if not self._is_restorable:
+            return None
+        own = {"firsts": self._firsts, "resetting": self._resetting}
+        return own | {"simulator": restore.save_layers(self.env)}
+
+    @catching_exit
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        if not self._is_restorable:
+            return False
+        loaded = {name: array.copy() for name, array in self.arrays.items()}
+        self.reset([], [0])
+        restore.load_layers(self.env, state["simulator"])
+        for name, array in self.arrays.items():
+            array[:] = loaded[name]
+        self._firsts, self._resetting = state["firsts"], state["resetting"]
+        return True
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _final_info(info: Info) -> Info:
+    """The info from before the resets. Without one of its own, the step's is taken to be that."""
+    final = info.get("final_info")
+    return final if isinstance(final, Mapping) else info
