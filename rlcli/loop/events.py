@@ -1,7 +1,8 @@
 """What falls due along a run: logs, evaluations, checkpoints, the progress bar and the end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -37,6 +38,7 @@ class Progress:
     spent_seconds: float = 0.0  # of max_time, which counts evaluation too
     ended_by: str | None = None  # kept, so that a stop in the final evaluation cannot undo the end
     recent_returns: list[float] = field(default_factory=list)  # of the episodes logged last
+    last_eval: dict[str, float] = field(default_factory=dict)
     trend: Trend = field(default_factory=Trend)
     hints_told: list[str] = field(default_factory=list)
 
@@ -129,27 +131,20 @@ class Events:
         rate = (steps - progress.logged_at) / max(seconds - progress.logged_seconds, 1e-9)
         progress.logged_at, progress.logged_seconds = steps, seconds
         progress.recent_returns = self._recent_returns()
-        self._logger.log(seconds, rate, stop=self._end, save=self.save)
-
-    def _end(self) -> None:
-        self.progress.ended_by = "callback"
+        self._logger.log(seconds, rate, save=self.save)
 
     def _evaluate(self, play: Callable[[Action], "Evaluation | None"]) -> "Evaluation | None":
         self._checkpointer.require_finite()
         steps, seconds = self._source.steps, self._seconds()
-        try:
-            try:
-                evaluation = play(self.stop.check)
-            finally:
-                self._clock = time.monotonic()  # evaluating is not training time
-        except Exception:  # training's state is whole, so an env's failure need lose no steps
-            self.save()
-            raise
+        with self._evaluating():
+            evaluation = play(self.stop.check)
         if evaluation is None:
             return None
         if self.progress.scored_at < steps:
-            self._logger.log_evaluation(seconds, evaluation)
             self._checkpointer.save_if_best(evaluation.return_mean)
+            with self._evaluating():
+                values = self._logger.review(evaluation)
+            self._logger.write(seconds, values, evaluation.clip)
         if evaluation.caveat and self._evaluation is None:
             say(
                 f"Evaluation: {evaluation.caveat} "
@@ -157,6 +152,19 @@ class Events:
             )
         self._evaluation, self.progress.scored_at = evaluation, steps
         return evaluation
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Around the user's envs and callbacks, whose time here is not training time."""
+        self._seconds()
+        try:
+            try:
+                yield
+            finally:
+                self._clock = time.monotonic()
+        except Exception:  # training's state is whole, so their failure need lose no steps
+            self.save()
+            raise
 
     def save(self) -> None:
         if self._is_finishing:  # the last checkpoint is written, and the envs are closed

@@ -22,7 +22,7 @@ from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
 from rlcli.loop.learner import Learner
-from rlcli.loop.logger import Callback
+from rlcli.loop.logger import Callback, hooks_of
 from rlcli.loop.sources import EnvSource
 from rlcli.machine import require_memory
 from rlcli.run import migration
@@ -190,7 +190,8 @@ def _callback(spec: Importable) -> Callback:
     if isinstance(callback, type):
         callback = Recipe.of(spec, "callbacks")()
     try:
-        inspect.signature(callback).bind("event")
+        for hook in hooks_of(callback).values():
+            inspect.signature(hook).bind("event")
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"callbacks holds {spec}, which cannot be called with one argument: {error}."

@@ -20,10 +20,11 @@ from rlcli.formatting import counted
 from rlcli.loop import trainer
 from rlcli.loop.events import Events, Progress
 from rlcli.loop.hints import Advisor
-from rlcli.loop.logger import Callback, Logger
+from rlcli.loop.learner import Learner
+from rlcli.loop.logger import Callback, Logger, hooks_of
 from rlcli.paths import user_path
 from rlcli.run.checkpointer import Checkpointer
-from rlcli.run.evaluation import Evaluator
+from rlcli.run.evaluation import Evaluation, Evaluator
 from rlcli.run.result import Run
 from rlcli.run.setup import Plan, Setup, make_plan, set_up, start_from_weights
 from rlcli.settings.schema import Config
@@ -123,15 +124,33 @@ def run_to_end(
         learner.backend.accelerate()
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
     advisor = Advisor(config, learner, progress.trend, progress.hints_told)
-    with (
-        closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator,
-        closing(Logger(learner, writers, evaluator.following(plan.callbacks), advisor)) as logger,
-        closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events,
-    ):
-        evaluation = trainer.train(learner, events)
+    with ExitStack() as stack:
+        evaluator = Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)
+        stack.callback(evaluator.close)
+        hooks = {
+            name: evaluator.following([x[name] for x in map(hooks_of, plan.callbacks) if name in x])
+            for name in ("log", "eval", "end")
+        }
+        logger = Logger(learner, progress, writers, hooks, advisor, home, settled)
+        stack.callback(logger.close)
+        with closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events:
+            evaluation = trainer.train(learner, events)
     hints = advisor.conclude(progress.ended_by)
-    result = {
-        "steps": setup.source.steps,
+    result = _result(learner, progress, evaluation) | {"hints": hints}
+    write_json(home / RESULT, result)
+    try:
+        logger.announce_end(evaluation, result)
+    except BaseException:
+        (home / RESULT).unlink()  # so that a resume calls the callbacks again
+        raise
+    for text in hints.values():
+        say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
+    return result
+
+
+def _result(learner: Learner, progress: Progress, evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "steps": learner.source.steps,
         "updates": learner.updates,
         "train_seconds": progress.train_seconds,
         "backend": learner.backend.name,
@@ -141,12 +160,7 @@ def run_to_end(
         "eval_episodes": len(evaluation.episodes),
         "eval_cut_short": evaluation.cut_short,
         "info": evaluation.info,
-        "hints": hints,
     }
-    write_json(home / RESULT, result)
-    for text in hints.values():
-        say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
-    return result
 
 
 def _report_inputs(spaces: Spaces) -> None:
