@@ -3,7 +3,18 @@
 TYPE_CHECKING = False  # nothing is imported here: `python -m` has the working folder on the path
 
 if TYPE_CHECKING:
-    from rlcli.api import LogEvent, Policy, Run, evaluate, export, load, report, resume, train
+    from rlcli.api import (
+        LogEvent,
+        Policy,
+        Run,
+        TensorEnv,
+        evaluate,
+        export,
+        load,
+        report,
+        resume,
+        train,
+    )
     from rlcli.errors import RunError, UsageError
 
 __all__ = [
@@ -11,6 +22,7 @@ __all__ = [
     "Policy",
     "Run",
     "RunError",
+    "TensorEnv",
     "UsageError",
     "evaluate",
     "export",

@@ -18,6 +18,7 @@ from rlcli.config.writing import from_python
 from rlcli.console import voice
 from rlcli.engine.rng import fork_rng
 from rlcli.envs.maker import EnvFactory, name_of
+from rlcli.envs.tensor_env import TensorEnv
 from rlcli.errors import UsageError
 from rlcli.loop.logger import Callback, LogEvent
 from rlcli.paths import user_path
@@ -30,7 +31,18 @@ from rlcli.run.result import Run
 from rlcli.settings.checking import parse
 from rlcli.user_modules import temporary_import_path
 
-__all__ = ["LogEvent", "Policy", "Run", "evaluate", "export", "load", "report", "resume", "train"]
+__all__ = [
+    "LogEvent",
+    "Policy",
+    "Run",
+    "TensorEnv",
+    "evaluate",
+    "export",
+    "load",
+    "report",
+    "resume",
+    "train",
+]
 
 Overrides = str | Iterable[str] | Mapping[str, Any]
 _TWO_ENVS = "env is given twice, as a function and as a setting. Leave one of them out."

@@ -54,6 +54,10 @@ class RolloutLearner(Learner):
         self.budget = rollouts * self._per_rollout
         self.planned_updates = rollouts * agent.epochs * self._batches_per_epoch
 
+    @staticmethod
+    def steps_between_updates(agent: "OnPolicy") -> int:
+        return agent.settings.rollout_steps
+
     def add(self) -> None:
         step = self.source.transition
         self.normalizers.add()

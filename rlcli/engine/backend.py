@@ -41,6 +41,10 @@ class Backend:
             return "eager"
         return "cuda-graph" if gpu.is_gpu(self.device) else "compiled"
 
+    def include(self, other: nn.Module) -> None:
+        """Let the steps that are made from now on change `other` too."""
+        self.module = nn.ModuleList([self.module, other])
+
     def step(self, function: StepFunction, *inputs: Any) -> Step:
         self.steps.append(Step(function, inputs, self.module, self.device))
         return self.steps[-1]

@@ -60,6 +60,7 @@ class EnvMaker:
         self.is_builtin = naming.is_builtin(self.source)
         # Of a function that takes no `num_envs`, only calling it shows that it makes a VectorEnv.
         self.is_batched = self.is_resizable = naming.takes_count(self.source, settings)
+        self.is_traceable = False  # whether it is a bare TensorEnv, once one has been made
         self.size = 1  # how many envs the probed one had
         if isinstance(self.source, EnvSpec) and naming.entry_point(self.source).startswith(
             "__main__"
@@ -87,6 +88,11 @@ class EnvMaker:
     def runs_users_code(self) -> bool:
         return not (self.is_builtin and all(map(diagnosis.is_gymnasiums, self.settings.wrappers)))
 
+    @property
+    def may_share_state(self) -> bool:
+        """Whether copies in one process could disturb one another."""
+        return self.runs_users_code and not self.is_traceable
+
     def hiding_arguments(self) -> AbstractContextManager[None]:
         """Keep rlcli's arguments from a `parse_args()` in the env. A factory sees its script's."""
         return user_modules.no_arguments(self.name) if self._is_named else nullcontext()
@@ -106,6 +112,7 @@ class EnvMaker:
             for wrapper in deepcopy(self._wrappers):
                 env = self._wrapped(env, wrapper)
             on_failure.pop_all()
+        self.is_traceable = hasattr(type(env), "is_traceable") and not self.settings.life_loss_ends
         return wrappers.complete_reset(env)
 
     def _wrapped(self, env: AnyEnv, wrapper: Recipe) -> AnyEnv:

@@ -29,6 +29,9 @@ _FAMILIES = {
     "Box2D": ("gymnasium.envs.box2d", "Box2D", "box2d"),
     "Atari": ("ale_py", "cv2", "atari"),
 }
+for _name in "CartPole", "Pendulum":
+    gym.register(f"rlcli/{_name}-v1", vector_entry_point=f"rlcli.envs.tensor_classics:{_name}")
+
 _LOOKS_LIKE_ATARI = re.compile(r"ale/|.*noframeskip|(pong|breakout)(-v\d)?$", re.IGNORECASE)
 
 

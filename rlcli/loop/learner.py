@@ -78,6 +78,11 @@ class Learner:
         self.follows_budget = any(knob.steps is None for knob in self.schedules)
         self.update_steps: dict[int, UpdateStep] = {}  # by how many batches pass between calls
 
+    @staticmethod
+    def steps_between_updates(agent: Any) -> int:
+        """The agent changes only after multiples of this many steps of the source."""
+        return 1
+
     def add(self) -> None:
         """Store the source's latest transition."""
         raise NotImplementedError

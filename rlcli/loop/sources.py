@@ -30,6 +30,7 @@ class Source(Protocol):
     transition: Transition  # which `step` overwrites
     steps: int  # so far, over all envs
     episodes: Episodes  # finished since they were last taken
+    stride: int = 1  # how many steps it takes at once; no update or checkpoint may fall among them
 
     def step(self) -> None: ...
 
@@ -83,7 +84,7 @@ class EnvSource(Source):
         """Start a fresh episode in every env."""
         seeded = range(1 if self.envs.is_batched else self.envs.count)
         first = self.steps and self.steps + self.envs.count  # a resumed run takes new seeds
-        self.transition.ended.fill(True)
+        self.transition.ended[:] = self.transition.any_ended = True
         try:
             seeds = [seeding.derive(seed, "env", first + row) for row in seeded]
             self._reset(np.arange(self.envs.count), seeds)
@@ -101,7 +102,8 @@ class EnvSource(Source):
                 raise diverged(self.steps, "an action")
         for now, after in self._carried:
             now[...] = after
-        step.ended.fill(False)
+        if step.any_ended:
+            step.ended.fill(False)
         lives = envs.lives.copy() if self.settings.life_loss_ends else None
         self.steps += envs.count
         try:
@@ -125,13 +127,14 @@ class EnvSource(Source):
     def _end_episodes(self, endings: Endings) -> None:
         step, (rows, info, played) = self.transition, endings
         step.ended[rows] = True
-        if played is not None:
-            rows, info = rows[played], info[played]
-        lengths = (self.steps - self._began[rows]) // self.envs.count
-        self.episodes.add(self._returns[rows], lengths, info)
+        self._record_episodes(*((rows, info) if played is None else (rows[played], info[played])))
         fill(step.final_obs, self.history.obs)
         fill(step.final_state, self.history.state)
-        self._reset(endings.rows)
+        self._reset(rows)
+
+    def _record_episodes(self, rows: np.ndarray, info: np.ndarray) -> None:
+        lengths = (self.steps - self._began[rows]) // self.envs.count
+        self.episodes.add(self._returns[rows], lengths, info)
 
     def _reset(self, rows: np.ndarray, seeds: list[int] | None = None) -> None:
         with self.generators:

@@ -32,7 +32,7 @@ from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 
 _STEP_CAP, _ATARI_STEP_CAP = 10_000, 27_000  # for envs with no time limit
-_BUILTIN_ENVS_AT_ONCE = 16
+_BUILTIN_ENVS_AT_ONCE, _TENSOR_ENVS_AT_ONCE = 16, 4096
 _USUAL_FPS = 30  # for envs that state none
 # How long a worker may take to import an env, and to open it.
 IMPORT_SECONDS, OPEN_SECONDS = 60.0, 10.0
@@ -82,8 +82,8 @@ class Evaluator:
         self._processes = self._count if is_async and not maker.is_batched else 1
         self._workers: Workers | None = None  # where envs are opened, if not in this process
         self._on_step: Callable[[], None] = lambda: None
-        self._has_second_copy = None if maker.runs_users_code else True  # None until it is tried
-        if settings.every and maker.runs_users_code:
+        self._has_second_copy = None if maker.may_share_state else True  # None until it is tried
+        if settings.every and maker.may_share_state:
             with suppress(UsageError):  # `during_training` reports it
                 self._start_workers()  # now, so that they import the env before any edit to it
 
@@ -103,7 +103,7 @@ class Evaluator:
     def after_training(self, on_step: Callable[[], None], **env_kwargs: Any) -> Evaluation:
         """Evaluate once the training envs are closed."""
         self._on_step = on_step
-        if self._maker.is_batched and self._maker.runs_users_code:
+        if self._maker.is_batched and self._maker.may_share_state:
             # It may not start twice in one process, so a worker's copy plays, or else the spare.
             if self._workers and (evaluation := self.during_training(on_step)):
                 return evaluation
@@ -252,6 +252,7 @@ def _envs_at_once(maker: EnvMaker, settings: EvalSettings) -> int:
     count = settings.num_envs
     if count == "auto":  # a user's env may be costly, or allow only so many copies
         count = _BUILTIN_ENVS_AT_ONCE if maker.is_builtin else maker.settings.num_envs
+        count = _TENSOR_ENVS_AT_ONCE if maker.is_traceable else count
     return min(count, settings.episodes)
 
 

@@ -24,6 +24,7 @@ from rlcli.errors import UsageError
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, hooks_of
 from rlcli.loop.sources import EnvSource
+from rlcli.loop.tensor_source import TensorSource
 from rlcli.machine import require_memory
 from rlcli.run import migration
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
@@ -161,7 +162,8 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             seed_torch(plan.device, seeding.derive(config.seed, "gpu"))
         backend = stack.enter_context(closing(Backend(agent.to(plan.device), plan.device)))
         open_all = partial(open_envs, plan.maker, agent.blueprint.spaces, vectorizer, config.seed)
-        source = stack.enter_context(closing(EnvSource(agent, open_all, config.env, backend)))
+        kind = TensorSource if plan.maker.is_traceable else EnvSource
+        source = stack.enter_context(closing(kind(agent, open_all, config.env, backend)))
         learner = agent.Learner(agent, source, backend, config.steps, config.seed)
         calls = learner.planned_updates, learner.budget // config.env.num_envs
         compiled = choose_compile(config.compile, agent, plan.device, *calls)

@@ -23,11 +23,13 @@ import rlcli
 from rlcli.errors import Interrupted
 from rlcli.loop.learner import UpdateStep
 from rlcli.loop.sources import EnvSource
+from rlcli.loop.tensor_source import TensorSource
 from rlcli.policy import Policy
 from rlcli.settings import dotted
 
 PHASES = {
     "rollout": (EnvSource, "step"),
+    "fused rollout": (TensorSource, "step"),
     "update": (UpdateStep, "__call__"),
     "evaluation": (Policy, "act_on_frames"),
 }
@@ -97,6 +99,14 @@ VARIANTS = {
 @pytest.mark.parametrize(("algo", "more"), VARIANTS.values(), ids=VARIANTS)
 def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
     assert_resumes_exactly(small(algo, "steps=168 eval.every=60", more))
+
+
+def test_a_tensor_env_that_is_stopped_among_its_fused_steps_resumes_exactly():
+    words = small("ppo", "env=rlcli/CartPole-v1 env.max_episode_steps=9 eval.every=60", SCALED)
+    rlcli.train(words, out="twin")
+    stopped("fused rollout", 15, rlcli.train, words, out="run")
+    rlcli.resume("run")
+    assert_twins("run", "twin")
 
 
 def test_a_compiled_run_resumes_exactly_and_opens_eagerly():
