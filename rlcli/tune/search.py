@@ -59,6 +59,8 @@ class Options(Section):
 
 def study_name(job: Job, space: Space) -> str:
     """The same job and space always continue the same study, so releases must agree on this."""
+    if job.config["eval"]["every"] == "auto":  # whose place 25,000 once had
+        job = replace(job, config=dotted.updated(job.config, {"eval.every": 25_000}))
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
     return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
 
