@@ -43,7 +43,12 @@ def learn_pong(device: str) -> None:
     """With the Atari preset, which ends at 10 million steps if the return is not reached."""
     with tempfile.TemporaryDirectory() as folder:
         run = rlcli.train(
-            algo="ppo", env="ALE/Pong-v5", device=device, target_return=PONG_RETURN, out=folder
+            algo="ppo",
+            env="ALE/Pong-v5",
+            preset="ppo_Atari",
+            device=device,
+            target_return=PONG_RETURN,
+            out=folder,
         )
     print(
         "Pong: a return of {return_mean:.1f} after {steps:,} steps "

@@ -5,7 +5,7 @@ defaults:
   - head: auto
   - encoder: auto
   - env: null # a file of your own; an env's name needs none
-  - preset: null # chosen by algorithm and env; preset=none leaves it out
+  - preset: null # the env's own, or else the algorithm's general one; preset=none leaves it out
 
 steps: 100_000 # env steps over all envs, rounded up to a whole rollout
 seed: 0 # fixes the whole run

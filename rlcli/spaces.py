@@ -188,6 +188,13 @@ class Spaces:
         """How many options each discrete element of an action has."""
         return [count for part in self.action_parts for count in part.options[1]]
 
+    @property
+    def traits(self) -> list[str]:
+        """The kinds of input and action that the env has, as a preset's `when` names them."""
+        images = [part for part in self.observation_parts if self.layout(part) != "flat"]
+        kinds = {"images": images, "continuous": self.action_size, "discrete": self.choices}
+        return [kind for kind, present in kinds.items() if present]
+
     def frames(self, *leading: int) -> Arrays:
         """Empty arrays for observations, with their masks, under `leading` axes."""
         arrays = {p.name: np.zeros((*leading, *p.shape), p.dtype) for p in self.observation_parts}

@@ -6,4 +6,5 @@ defaults:
 _target_: rlcli.algos.SAC
 temperature: 1.0 # the weight of entropy against reward, or where it starts if learned
 learn_temperature: true # tune it so that the policy keeps the target entropy
-target_entropy: auto # auto is minus the number of action dimensions
+target_entropy: auto # auto is entropy_per_action times the number of action dimensions
+entropy_per_action: -1.0

@@ -1,5 +1,5 @@
 # @package _global_
-# Every Atari game: A3C's settings (Mnih et al. 2016) in their usual synchronous form.
+# For any Atari game: A3C's settings (Mnih et al. 2016) in their usual synchronous form.
 steps: 10_000_000
 env:
   num_envs: 16

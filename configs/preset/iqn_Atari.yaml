@@ -1,5 +1,5 @@
 # @package _global_
-# Every Atari game: the usual IQN settings (Dabney et al. 2018), with a smoothly moving target.
+# For any Atari game: the usual IQN settings (Dabney et al. 2018), with a smoothly moving target.
 steps: 10_000_000
 env:
   num_envs: 4

@@ -1,5 +1,5 @@
 # @package _global_
-# Every Atari game: the settings of the PPO paper (Schulman et al. 2017), as commonly run.
+# For any Atari game: the settings of the PPO paper (Schulman et al. 2017), as commonly run.
 steps: 10_000_000
 env:
   num_envs: 8

@@ -1,5 +1,5 @@
 # @package _global_
-# Every MuJoCo task: the PPO paper's settings (Schulman et al. 2017), with the usual normalisation.
+# For any MuJoCo task: the PPO paper's settings (Schulman et al. 2017), with the usual normalisation.
 steps: 1_000_000
 env:
   normalize_obs: true

@@ -1,5 +1,5 @@
 # @package _global_
-# Every MuJoCo task: SAC as published (Haarnoja et al. 2018), after a longer random start.
+# For any MuJoCo task: SAC as published (Haarnoja et al. 2018), after a longer random start.
 steps: 1_000_000
 eval:
   every: 50_000

@@ -1,5 +1,5 @@
 # @package _global_
-# Every MuJoCo task: TD3 as published (Fujimoto et al. 2018), with its longer random start.
+# For any MuJoCo task: TD3 as published (Fujimoto et al. 2018), with its longer random start.
 steps: 1_000_000
 eval:
   every: 50_000

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rlcli.algos.exploration import HELD
 from rlcli.algos.optimizers import OptimizerSettings, build_optimizer
 from rlcli.engine.device import using_threads
 from rlcli.engine.optimizer import Optimizer
@@ -21,10 +22,14 @@ from rlcli.nets.layers import Gain, Layers, layer_class
 from rlcli.nets.moments import Moments
 from rlcli.nets.observations import ObservationCoder, Observations
 from rlcli.nets.trunk import State, Trunk
-from rlcli.settings import Fixed, Fraction, Initializes, Widths
+from rlcli.settings import Count, Fixed, Fraction, Initializes, Needs, Widths
 from rlcli.spaces import Spaces
 
 Tensors = dict[str, Tensor]
+_HELD = Needs(
+    "continuous actions alone, or algo=dqn or iqn",
+    lambda agent: HELD in agent.state_sizes or agent.settings.noise_hold == 1,
+)
 
 
 class AgentSettings(OptimizerSettings):
@@ -32,9 +37,12 @@ class AgentSettings(OptimizerSettings):
     hidden: Fixed[Widths]
     activation: Fixed[str]
     layer_norm: Fixed[bool]
+    unit_weights: Fixed[bool] = False
+    residual: Fixed[bool] = False
     dense: Fixed[str]
     init: Annotated[Fixed[Literal["torch", "orthogonal"]], Initializes()]
     hidden_gain: Gain
+    noise_hold: Annotated[Fixed[Count], _HELD] = 1
 
 
 @dataclass(frozen=True)
@@ -69,13 +77,15 @@ class Agent(nn.Module):
         self.settings, self.blueprint = settings, blueprint
         self.observe = ObservationCoder(blueprint.spaces, blueprint.normalize_obs)
         self.actions = ActionCoder(blueprint.spaces)
-        self.return_moments = Moments() if blueprint.normalize_reward else None
+        self.return_moments = self.make_return_moments() if blueprint.normalize_reward else None
         self.state_sizes: dict[str, int] = {}  # of what it carries from step to step, by name
         self.is_recurrent = False
         self.layers = Layers(
             activation=layer_class(settings.activation, "algo.activation"),
             dense=layer_class(settings.dense, "algo.dense", is_dense=True),
             layer_norm=settings.layer_norm,
+            unit_weights=settings.unit_weights,
+            residual=settings.residual,
             init=settings.init,
             gain=settings.hidden_gain,
         )
@@ -128,6 +138,9 @@ class Agent(nn.Module):
 
     def scale_reward(self, reward: Tensor) -> Tensor:
         return reward if self.return_moments is None else self.return_moments.rescale(reward)
+
+    def make_return_moments(self) -> Moments:
+        return Moments()
 
     def make_trunk(self, name: str, hidden: Sequence[int], layers: Layers | None = None) -> Trunk:
         """The encoder and dense layers of widths `hidden`. `name` keys its recurrent state."""

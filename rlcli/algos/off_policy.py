@@ -4,6 +4,7 @@ import math
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import torch
 from msgspec import Meta
 from torch import Tensor
 
@@ -21,12 +22,22 @@ from rlcli.loop.learner import ERRORS, Learner
 from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import Source
 from rlcli.loop.stop import StopRequest
+from rlcli.nets.moments import BoundedMoments, Moments
+from rlcli.nets.trunk import IMAGES
 from rlcli.settings import Count, Fixed, Fraction, Needs, NonNegativeInt, Positive, PositiveFraction
 
 __all__ = ["ERRORS", "OffPolicy", "OffPolicySettings", "Update"]
 
 _STEPS_PER_NORMALIZER_UPDATE = 64
 _MIN_REFILL_BATCHES = 10
+_MULTI_STEP = Needs(
+    "algo.n_step above 1, and no RNN",
+    lambda agent: agent.settings.n_step > 1 and not agent.is_recurrent,
+)
+_BOUNDED = Needs(
+    "env.normalize_reward=true or algo.critic_bins",
+    lambda agent: agent.return_moments or getattr(agent.settings, "critic_bins", None),
+)
 _PRIORITIZED = Needs("algo.prioritized=true", lambda agent: agent.settings.prioritized)
 
 
@@ -36,7 +47,10 @@ class OffPolicySettings(AgentSettings):
     warmup_steps: NonNegativeInt
     updates_per_step: Positive
     n_step: Annotated[int, Meta(ge=1, le=100)]  # an update is unrolled over these
+    n_step_lambda: Annotated[Fraction, _MULTI_STEP] = 1.0
     tau: PositiveFraction
+    max_return: Annotated[Fixed[Positive | None], _BOUNDED] = None
+    image_shift: Annotated[int, Meta(ge=0, le=64), IMAGES] = 0
     prioritized: Fixed[bool]
     priority_alpha: Annotated[Fraction, _PRIORITIZED]
     priority_beta: Annotated[Fraction, _PRIORITIZED]
@@ -77,7 +91,7 @@ class ReplayLearner(Learner):
         arguments = self.feed.reader, slots, weights, agent.gamma.value, agent.settings.n_step
         if agent.is_recurrent:
             return Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
-        return Transitions(*arguments)
+        return Transitions(*arguments, agent.horizons(len(slots)))
 
     def add(self) -> None:
         self.normalizers.add()
@@ -160,7 +174,20 @@ class OffPolicy(Agent):
                 f"of algo.batch_size={settings.batch_size}."
             )
         self.gamma, self.tau = Knob(settings.gamma), Knob(settings.tau)
+        self.n_step_lambda = Knob(settings.n_step_lambda)
         self.warming_up = Knob(1)  # 1 while actions are to be drawn uniformly, then 0
+        self.observe.shift_images(settings.image_shift)
+
+    def make_return_moments(self) -> Moments:
+        bound = self.settings.max_return
+        return Moments() if bound is None else BoundedMoments(bound)
+
+    def horizons(self, count: int) -> Tensor | None:
+        """How many rewards each sample sums. Drawn like this, they average to a lambda-return."""
+        if self.n_step_lambda.start == 1:
+            return None
+        chances = self.n_step_lambda.value ** torch.arange(self.settings.n_step, device=self.device)
+        return (torch.rand(count, 1, device=self.device) < chances).sum(1)
 
     def td_target(self, batch: Transitions, next_value: Tensor) -> Tensor:
         """The n-step target. `next_value` has the batch as its last axis."""

@@ -9,6 +9,7 @@ from torch import nn
 from rlcli.engine.knob import Knob, Schedule
 from rlcli.engine.optimizer import Optimizer
 from rlcli.errors import UsageError
+from rlcli.nets.layers import MLP
 from rlcli.settings import Fixed, Fraction, FractionBelowOne, Needs, NonNegative, Positive, Section
 from rlcli.settings.checking import convert, reject_unknown
 from rlcli.settings.recipe import locate, parameters
@@ -41,8 +42,12 @@ def build_optimizer(
     if not regularized and decay and (decay.default or decay.name in options):
         options[decay.name] = 0.0
     clip = settings.max_grad_norm if regularized else None
+    mlps = [part for part in nn.ModuleList(networks).modules() if isinstance(part, MLP)]
+    unit = [weight for mlp in mlps for weight in mlp.unit_weights]
     try:
-        return Optimizer(*networks, kind=kind, options=options, lr=rate, max_grad_norm=clip)
+        return Optimizer(
+            *networks, kind=kind, options=options, lr=rate, max_grad_norm=clip, unit_weights=unit
+        )
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"algo.optimizer={settings.optimizer} cannot be built with "

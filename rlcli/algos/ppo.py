@@ -104,7 +104,7 @@ class ActorCritic(OnPolicy):
 
     def explore(self, obs: Observations, state: State) -> tuple[Tensor, Tensors, State]:
         policy, value, state = self.forward(obs, state)
-        sample, state = self.actor.sample(policy, state)
+        sample, state = self.actor.sample_held(policy, state)
         stored = {"raw_action": sample.raw, "log_prob": sample.log_prob, "value": value}
         return sample.action, stored, state
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from rlcli.algos.agent import Agent
+from rlcli.algos.exploration import HELD, held
 from rlcli.algos.off_policy import OffPolicySettings
 from rlcli.buffers.replay import Transitions
 from rlcli.buffers.sequences import Features, Sequences
@@ -55,9 +56,12 @@ class EpsilonGreedy(Knob):
     def __init__(self, agent: Agent, settings: QLearningSettings) -> None:
         start, end, steps = settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps
         super().__init__(start, "linear", end=end, steps=steps)
-        self.hold = settings.epsilon_hold
+        self.hold, self.hold_limit = settings.epsilon_hold, settings.noise_hold
+        noise_size = 1 + math.prod(agent.blueprint.spaces.choices)
         if self.hold:
-            agent.state_sizes["noise"] = 1 + math.prod(agent.blueprint.spaces.choices)
+            agent.state_sizes["noise"] = noise_size
+        if self.hold_limit > 1:
+            agent.state_sizes[HELD] = 1 + noise_size
 
     def perturb(
         self, scores: Tensor, state: State, warming_up: Tensor | None = None
@@ -70,7 +74,9 @@ class EpsilonGreedy(Knob):
         noise = torch.rand(len(scores), 1 + scores.shape[1], device=scores.device)
         if self.hold:
             last = state["noise"]  # zeros as an episode begins
-            held = (torch.rand_like(last[:, :1]) < self.hold) & (last[:, :1] > 0)
-            noise = torch.where(held, last, noise)
+            repeats = (torch.rand_like(last[:, :1]) < self.hold) & (last[:, :1] > 0)
+            noise = torch.where(repeats, last, noise)
             state = state | {"noise": noise}
+        if warming_up is not None:
+            noise, state = held(noise, state, self.hold_limit)
         return torch.where(noise[:, :1] < epsilon, noise[:, 1:], scores), state

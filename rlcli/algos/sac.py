@@ -7,25 +7,28 @@ import torch
 from torch import Tensor, nn
 
 from rlcli.algos.agent import AgentSettings, Blueprint, Tensors, Update
-from rlcli.algos.networks import Actor, Critics, CriticSettings, EnsembleSize
-from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings
+from rlcli.algos.networks import Actor, Critics, EnsembleSettings
+from rlcli.algos.off_policy import ERRORS, OffPolicy
 from rlcli.buffers.replay import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Distribution, Squashed
 from rlcli.nets.observations import Observations
 from rlcli.nets.trunk import Inputs, State
-from rlcli.settings import Auto, Count, Fixed, Initializes, Needs, Positive, Real
+from rlcli.settings import Auto, Fixed, Initializes, Needs, Positive, Real
 
 _LEARNED = Needs("algo.learn_temperature=true", lambda agent: agent.settings.learn_temperature)
+_AUTO_TARGET = Needs(
+    "algo.learn_temperature=true and algo.target_entropy=auto",
+    lambda agent: agent.settings.learn_temperature and agent.settings.target_entropy == "auto",
+)
 
 
-class SACSettings(OffPolicySettings, CriticSettings):
-    critics: EnsembleSize
-    policy_delay: Count
+class SACSettings(EnsembleSettings):
     temperature: Annotated[Fixed[Positive], Initializes("temperature.log")] = 1.0
     learn_temperature: Fixed[bool]
     target_entropy: Annotated[Real | Auto, _LEARNED]
+    entropy_per_action: Annotated[Real, _AUTO_TARGET] = -1.0
 
 
 class Temperature(nn.Module):
@@ -51,7 +54,9 @@ class SAC(OffPolicy):
         self.target_critics = Target(self.critics)
         self.temperature = Temperature(settings.temperature, settings.learn_temperature)
         entropy = settings.target_entropy
-        self.target_entropy = Knob(-blueprint.spaces.action_size if entropy == "auto" else entropy)
+        if entropy == "auto":
+            entropy = settings.entropy_per_action * blueprint.spaces.action_size
+        self.target_entropy = Knob(entropy)
 
         self.actor_optimizer = self.make_optimizer(self.actor)
         self.critic_optimizer = self.make_optimizer(self.critics, lr=settings.critic_lr)
@@ -59,7 +64,7 @@ class SAC(OffPolicy):
             self.temperature_optimizer = self.make_optimizer(self.temperature, regularized=False)
 
     def make_critics(self) -> Critics:
-        return Critics(self, self.settings, self.settings.critics)
+        return self.settings.make_critics(self)
 
     def q(self, inputs: Inputs, action: Tensor) -> Tensor:
         """The value that the actor climbs: the lowest critic's."""
@@ -84,12 +89,11 @@ class SAC(OffPolicy):
             soft_value = next_q - self.temperature() * sample.log_prob  # eq. 3
             target = self.scale_reward(batch.reward) + batch.discount * soft_value
 
-        q = self.critics(self.observe(batch.obs), batch.action)
-        errors = q - target
-        loss = (batch.weight * errors.square()).mean()  # eq. 5
+        q, losses = self.critics.fit(self.observe(batch.obs), batch.action, target)
+        loss = (batch.weight * losses).mean()  # eq. 5
         self.critic_optimizer.minimize(self.critics.head.loss_weight.value * loss)
         self.target_critics.follow(self.critic_optimizer, self.tau.value)
-        return {"loss/critic": loss, "train/q": q.mean(), ERRORS: errors.abs().mean(0)}
+        return {"loss/critic": loss, "train/q": q.mean(), ERRORS: (q - target).abs().mean(0)}
 
     def update_actor(self, batch: Transitions) -> Tensors:
         inputs, temperature = self.observe(batch.obs), self.temperature()

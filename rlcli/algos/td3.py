@@ -6,22 +6,20 @@ import torch
 from torch import Tensor
 
 from rlcli.algos.agent import Blueprint, Tensors, Update
-from rlcli.algos.networks import Actor, Critics, CriticSettings, EnsembleSize
-from rlcli.algos.off_policy import ERRORS, OffPolicy, OffPolicySettings
+from rlcli.algos.networks import Actor, EnsembleSettings
+from rlcli.algos.off_policy import ERRORS, OffPolicy
 from rlcli.buffers.replay import Transitions
 from rlcli.engine.knob import Knob
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Deterministic, Distribution
 from rlcli.nets.observations import Observations
 from rlcli.nets.trunk import State
-from rlcli.settings import Count, Needs, NonNegative
+from rlcli.settings import Needs, NonNegative
 
 _NOISY = Needs("algo.target_noise above 0", lambda agent: agent.settings.target_noise)
 
 
-class TD3Settings(OffPolicySettings, CriticSettings):
-    critics: EnsembleSize
-    policy_delay: Count
+class TD3Settings(EnsembleSettings):
     target_noise: NonNegative
     target_noise_clip: Annotated[NonNegative, _NOISY]
 
@@ -34,7 +32,7 @@ class TD3(OffPolicy):
     def __init__(self, settings: TD3Settings, blueprint: Blueprint) -> None:
         super().__init__(settings, blueprint)
         self.actor = Actor(self, settings)
-        self.critics = Critics(self, settings, settings.critics)
+        self.critics = settings.make_critics(self)
         self.target_actor, self.target_critics = Target(self.actor), Target(self.critics)
         self.actor_optimizer = self.make_optimizer(self.actor)
         self.critic_optimizer = self.make_optimizer(self.critics, lr=settings.critic_lr)
@@ -59,11 +57,10 @@ class TD3(OffPolicy):
             next_q = self.target_critics.network(next_inputs, (action + noise).clamp(-1, 1))
             target = self.scale_reward(batch.reward) + batch.discount * next_q.amin(0)
 
-        q = self.critics(self.observe(batch.obs), batch.action)
-        errors = q - target
-        loss = (batch.weight * errors.square()).mean()
+        q, losses = self.critics.fit(self.observe(batch.obs), batch.action, target)
+        loss = (batch.weight * losses).mean()
         self.critic_optimizer.minimize(self.critics.head.loss_weight.value * loss)
-        return {"loss/critic": loss, "train/q": q.mean(), ERRORS: errors.abs().mean(0)}
+        return {"loss/critic": loss, "train/q": q.mean(), ERRORS: (q - target).abs().mean(0)}
 
     def update_actor(self, batch: Transitions) -> Tensors:
         inputs = self.observe(batch.obs)

@@ -27,6 +27,8 @@ class TQCSettings(SACSettings):
     dropped_quantiles: NonNegativeInt
 
     def __post_init__(self) -> None:
+        if self.critic_bins:
+            raise UsageError("algo.critic_bins is for sac and td3: tqc's critics learn quantiles.")
         if self.dropped_quantiles >= self.quantiles:
             raise UsageError(
                 f"algo.dropped_quantiles={self.dropped_quantiles} leaves none of "

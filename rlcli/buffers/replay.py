@@ -216,25 +216,34 @@ class Reader:
 class Transitions:
     """A row for each of `slots`, with what followed it within `n_step` steps.
 
-    `reward` is the discounted sum over those steps, which stop early at an episode's end or at
-    the present. `discount` applies to the value of `next_obs`, and is zero after a termination.
+    `reward` is the discounted sum over those steps, which stop early at an episode's end at
+    the present, or after a row's own number in `horizons`. `discount` applies to the value of
+    `next_obs`, and is zero after a termination.
     `weight` is the importance weight of prioritised replay.
     """
 
     def __init__(
-        self, reader: Reader, slots: Tensor, weight: Tensor, gamma: Tensor, n_step: int
+        self,
+        reader: Reader,
+        slots: Tensor,
+        weight: Tensor,
+        gamma: Tensor,
+        n_step: int,
+        horizons: Tensor | None = None,
     ) -> None:
         self._reader, self.weight = reader, weight
         self.slots = slots
         self.action = reader.read("action", slots)
         steps, reward = torch.zeros_like(slots), torch.zeros(slots.shape, device=slots.device)
         discount = torch.ones_like(reward)
-        for _ in range(n_step):
+        for step in range(n_step):
             status = reader.read("status", slots)
+            if horizons is not None:
+                status = torch.where(step < horizons, status, OPEN)
             acted = status != OPEN
             reward = reward + torch.where(acted, discount * reader.read("reward", slots), 0)
             discount = torch.where(acted, discount * gamma, discount) * (status != TERMINATED)
-            slots, steps = reader.ahead(slots), steps + acted
+            slots, steps = torch.where(acted, reader.ahead(slots), slots), steps + acted
         self.reward, self.discount, self._next_slots, self._steps = reward, discount, slots, steps
 
     @cached_property

@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
         for path in files(group):
             print(f"  {path.stem:<15}{_headline(path)}".rstrip())
         print()
-    print("Presets (applied by algorithm and env; preset=none leaves them out)")
+    print("Presets (the env's own applies, or else the general one; preset=none leaves it out)")
     for algo, names in groupby((f.stem for f in files("preset")), lambda n: n.partition("_")[0]):
         print(f"  {algo:<15}{', '.join(names)}")
     return 0

@@ -69,7 +69,7 @@ def main(argv: Sequence[str]) -> int:
     study, counts, finalists = tune(job, space, options)
     choices = [word for word in fixed if _is_choice(composer, parse_override(word).key_or_group)]
     plain = composer.job([*choices, "preset=none"])
-    preset = write_preset(study, finalists[0], job.config, plain.config)
+    preset = write_preset(study, finalists[0], job, plain)
 
     print("Trials: " + ", ".join(f"{n:,} {state}" for state, n in counts.items() if n))
     rows = [["", "in search", "fresh seeds", "std", "finished", "settings"]]

@@ -19,6 +19,7 @@ from rlcli.config.job import Job
 from rlcli.config.loader import Merged, hydra_errors, make_loader, merge
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, default_preset, find_file
 from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of
+from rlcli.config.presets import GENERAL, overruled
 from rlcli.config.stored import config_from
 from rlcli.config.writing import quoted
 from rlcli.errors import UsageError, suggestion
@@ -95,11 +96,19 @@ class Composer:
         if choices.get("preset"):
             merged = self._merge(*lines, "~preset")
         plain = _edited(merged, edits)
-        if preset := self._preset(str(presets[-1]), plain, choices):
+        preset = self._preset(str(presets[-1]), plain, choices) or ""
+        is_general = preset.endswith(f"_{GENERAL}")
+        # The general preset stands in for defaults, so the user's files beat it too.
+        in_files = merged.user_keys if is_general else set()
+        if preset:
             merged = self._merge(*lines, f"preset={quoted(preset)}")
         _require_known(edits, merged.config)
         config = _edited(merged, edits)
-        return merged, config | {"preset": preset}, dotted.changes(plain, config)
+        restored = {k: v for k, v in dotted.changes(config, plain).items() if k in in_files}
+        chosen = {*in_files, *(key for edit in edits for key in _keys(edit))}
+        config = overruled(dotted.updated(config, restored), dotted.changes(plain, config), chosen)
+        name = GENERAL if is_general else preset or None
+        return merged, config | {"preset": name}, dotted.changes(plain, config)
 
     def _spell_out(self, override: Override) -> Override:
         key, name = override.key_or_group, str(override.value())
@@ -133,15 +142,25 @@ class Composer:
     def _preset(self, name: str, config: dict[str, Any], choices: dict[str, Any]) -> str | None:
         if name.casefold() == "none":
             return None
+        algo, env = choices.get("algo"), choices.get("env") or str(config["env"].get("id"))
+        algo = algo if algo in self.options("algo") else config["algo"]["name"]  # a class's
+        general = _match(f"{algo}_{GENERAL}", self.options("preset"))
+        if name.casefold() == GENERAL and not _match(name, self.options("preset")):
+            if not general:
+                raise UsageError(
+                    f"algo={algo} has no general preset. Name one, as in preset=sac_{GENERAL}."
+                )
+            return general
         if name != "auto":
             return self._option("preset", name)
-        algo, env = choices.get("algo"), choices.get("env") or str(config["env"].get("id"))
         if "${" in env:
             env = str(_resolved(config)["env"]["id"])
         if env in ("???", ""):
             return None
-        algo = algo if algo in self.options("algo") else config["algo"]["name"]  # a class's
-        return self._default_preset(algo, env, is_id=not choices.get("env"))
+        # A user's subclass may have an update that knows nothing of what the general preset sets.
+        is_ours = str(config["algo"].get(TARGET)).startswith("rlcli.")
+        own = self._default_preset(algo, env, is_id=not choices.get("env"))
+        return own or (general if is_ours else None)
 
 
 def chosen_folder(section: DictConfig) -> str | None:
@@ -161,14 +180,18 @@ def _match(name: str, options: Sequence[str]) -> str | None:
     return name if name in options else by_folded.get(name.casefold())
 
 
+def _keys(edit: Override) -> list[str]:
+    """The dotted keys that an override sets, each up to any index into a list."""
+    paths = dotted.flatten({edit.key_or_group: edit.value()})
+    return [re.sub(r"\.\d+\b.*", "", path) for path in paths]
+
+
 def _require_known(edits: Sequence[Override], config: dict[str, Any]) -> None:
     """A key must exist, unless it is open or has Hydra's + before it."""
     known = [*dotted.flatten(config), *_GROUPS, "config_from"]
     for edit in edits:
         if not str(edit.input_line).startswith(("+", "~")):
-            paths = dotted.flatten({edit.key_or_group: edit.value()})
-            keys = [re.sub(r"\.\d+\b.*", "", path) for path in paths]  # up to a list's index
-            reject_unknown([key for key in keys if not _OPEN_KEYS.fullmatch(key)], known, "")
+            reject_unknown([key for key in _keys(edit) if not _OPEN_KEYS.fullmatch(key)], known, "")
 
 
 def _edited(merged: Merged, edits: Sequence[Override]) -> dict[str, Any]:

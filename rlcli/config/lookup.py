@@ -51,10 +51,13 @@ def find_default(group: str, names: Sequence[str], folders: Sequence[Path]) -> P
 
 
 def default_preset(folders: Sequence[Path], algo: str, env: str, is_id: bool) -> str | None:
-    """The user's preset for this env or its family, or else rlcli's. `env` may name a file."""
+    """The user's preset for this env or its family, or else rlcli's for this env.
+
+    `env` may name a file.
+    """
     ours = find_default("preset", [f"{algo}_{_unversioned(env)}"], [CONFIGS])
-    if ours and not folders:  # which spares importing Gymnasium
-        return ours.stem
+    if not folders:  # which spares importing Gymnasium
+        return ours.stem if ours else None
     family = []
     if is_id and not re.search("[:<]", env):
         from rlcli.envs import naming
@@ -66,7 +69,7 @@ def default_preset(folders: Sequence[Path], algo: str, env: str, is_id: bool) ->
     names = [f"{algo}_{each}" for each in (env, _unversioned(env), short, _unversioned(short))]
     if not (own := find_default("preset", [*names, *family], folders)):
         _mention_near_misses(names[-1], algo, folders)
-    file = own or ours or find_default("preset", family, [CONFIGS])
+    file = own or ours
     return file.stem if file else None
 
 

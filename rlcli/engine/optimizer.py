@@ -5,7 +5,7 @@ and into one loop when compiled.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from itertools import zip_longest
 from typing import Any, Generic, Self, TypeVar
@@ -89,7 +89,11 @@ def _trainable(*networks: nn.Module) -> list[nn.Parameter]:
 
 
 class Optimizer(nn.Module):
-    """Minimises losses over `networks` by the rule of a `torch.optim` class."""
+    """Minimises losses over `networks` by the rule of a `torch.optim` class.
+
+    After each step, the `unit_weights` go back to length 1 along axis 1. Weights before a norm
+    would otherwise grow, and each step would turn them less (Lyle et al. 2024).
+    """
 
     def __init__(
         self,
@@ -98,10 +102,11 @@ class Optimizer(nn.Module):
         options: dict[str, Any],
         lr: Knob,
         max_grad_norm: float | None = None,
+        unit_weights: Iterable[Tensor] = (),
     ) -> None:
         super().__init__()
         self.weights = FlatWeights(*networks)
-        self.lr = lr
+        self.lr, self._unit_weights = lr, set(unit_weights)
         self.max_grad_norm = None if max_grad_norm is None else Knob(max_grad_norm)
         rule = _RULES.get(kind)
         if rule and options.keys() <= set(rule.takes):
@@ -119,10 +124,22 @@ class Optimizer(nn.Module):
             if self.max_grad_norm is not None:
                 gradient *= (self.max_grad_norm.value / (gradient.norm() + 1e-6)).clamp(max=1)
             self.weights.update(lambda vector: self.rule(vector, gradient, self.lr.value))
+            if self._unit_weights:
+                self.weights.update(self._renormalize)
+
+    def _renormalize(self, vector: Tensor) -> None:
+        # All at once: a write to each weight's slice would compile to a pass over the whole vector.
+        pairs = zip(self.weights.members, self.weights.split(vector), strict=True)
+        parts = [_unit(part) if member in self._unit_weights else part for member, part in pairs]
+        vector.copy_(torch.cat([part.flatten() for part in parts]))
 
     def state_slices(self) -> list[Tensor]:
         """Each parameter's slice of each state vector, such as Adam's moments."""
         return [part for x in self.rule.buffers() if x.dim() for part in self.weights.split(x)]
+
+
+def _unit(weight: Tensor) -> Tensor:
+    return weight * (weight.square().sum(1, keepdim=True) + 1e-12).rsqrt()
 
 
 class _Adam(nn.Module):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from rlcli.errors import UsageError
 from rlcli.settings import Fixed, Initializes, Needs, Positive
@@ -49,6 +50,8 @@ class Layers:
     activation: Callable[[], nn.Module] = nn.ReLU
     dense: Callable[[int, int], nn.Module] = nn.Linear
     layer_norm: bool = False
+    unit_weights: bool = False
+    residual: bool = False
     init: Literal["torch", "orthogonal"] = "torch"
     gain: float = math.sqrt(2)  # of hidden layers, when orthogonal
     copies: int | None = None  # of an ensemble, whose outputs lead with an axis of this length
@@ -68,6 +71,10 @@ class Layers:
         layers = [self.initialize(self.dense(inputs, outputs), gain) for _ in range(self.copies)]
         return BatchedLinear(layers) if self.dense is nn.Linear else Stacked(layers)
 
+    def norm(self, width: int) -> list[nn.Module]:
+        """With no scale of its own, one norm serves a whole ensemble."""
+        return [nn.LayerNorm(width, elementwise_affine=False)] if self.layer_norm else []
+
     def nonlinearity(self) -> nn.Module:
         """The members of an ensemble share an activation, unless it has weights."""
         first = self.activation()
@@ -77,17 +84,39 @@ class Layers:
 
 
 class MLP(nn.Sequential):
-    """Dense layers of the given widths, each followed by the activation."""
+    """Dense layers of the given widths, each followed by the activation.
+
+    If they are `residual`, each width after the first is that of a residual block's inner layer.
+    """
 
     def __init__(self, in_features: int, hidden: Sequence[int], layers: Layers = Layers()) -> None:
         super().__init__()
-        for width in hidden:
-            self.append(layers.linear(in_features, width))
-            if layers.layer_norm:  # with no scale of its own, one norm serves a whole ensemble
-                self.append(nn.LayerNorm(width, elementwise_affine=False))
-            self.append(layers.nonlinearity())
-            in_features = width
+        if layers.residual and hidden:
+            self.append(layers.linear(in_features, in_features := hidden[0]))
+            self.extend(Residual(in_features, width, layers) for width in hidden[1:])
+            self.extend([*layers.norm(in_features), layers.nonlinearity()])
+        else:
+            for width in hidden:
+                self.append(layers.linear(in_features, in_features := width))
+                self.extend([*layers.norm(width), layers.nonlinearity()])
         self.out_features = in_features
+        # Optimisers keep these at unit length. Both kinds of layer have their inputs on axis 1.
+        dense = [x for x in self.modules() if isinstance(x, nn.Linear | BatchedLinear)]
+        self.unit_weights = [layer.weight for layer in dense if layers.unit_weights]
+        for weight in self.unit_weights:
+            weight.data = normalize(weight.data, dim=1)
+
+
+class Residual(nn.Sequential):
+    """Adds what two dense layers make of its input to that input (Lee et al. 2025, SimBa)."""
+
+    def __init__(self, features: int, inner: int, layers: Layers) -> None:
+        widen, narrow = layers.linear(features, inner), layers.linear(inner, features)
+        super().__init__(*layers.norm(features), widen, layers.nonlinearity(), narrow)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = super().forward(x)  # type: ignore[no-untyped-call]
+        return x + change
 
 
 class BatchedLinear(nn.Module):

@@ -32,3 +32,18 @@ class Moments(nn.Module):
 
     def rescale(self, x: Tensor) -> Tensor:
         return (x * self.scale).clamp(-_CLIP, _CLIP)
+
+
+class BoundedMoments(Moments):
+    """Scales down further where that is needed to keep every sample so far within `bound`."""
+
+    def __init__(self, bound: float) -> None:
+        super().__init__()
+        self.bound = bound
+        self.peak = nn.Buffer(torch.zeros((), dtype=torch.float64))
+
+    def update(self, samples: Tensor) -> None:
+        super().update(samples)
+        self.peak.clamp_(min=samples.abs().max())
+        divisor = self.variance.sqrt().maximum(self.peak / self.bound)
+        self.scale.copy_(torch.where(divisor > 0, 1 / divisor, 1))

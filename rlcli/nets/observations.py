@@ -38,6 +38,12 @@ class ObservationCoder(nn.Module):
         }
         return coded["observation"] if self.names == ["observation"] else coded
 
+    def shift_images(self, pixels: int) -> None:
+        """In training mode, move each image at random by up to this many pixels each way."""
+        for part in self.parts:
+            if isinstance(part, _Image):
+                part.shift = pixels
+
     def example(self) -> Inputs:
         frames = self.spaces.frames(2, self.spaces.frame_stack)
         return self.forward({name: torch.from_numpy(array) for name, array in frames.items()})
@@ -86,9 +92,21 @@ class _Image(nn.Module):
         self.channels_last = channels_last and len(part.shape) > 2
         peak = float(np.abs(np.array([part.space.low, part.space.high], float)).max())
         self.scale = 1 / peak if 0 < peak <= 2**16 else 1.0
+        self.shift = 0
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.movedim(-1, -3) if self.channels_last else x
         x = x.flatten(1, -3).permute(0, 2, 3, 1)  # the order that convolutions prefer
+        if self.shift and self.training:
+            x = _shifted(x, self.shift)
         x = x.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         return x.mul_(self.scale).permute(0, 3, 1, 2)
+
+
+def _shifted(images: Tensor, pixels: int) -> Tensor:
+    """Random shifts of [batch, height, width, channels]; edges repeat (Kostrikov et al. 2021)."""
+    (count, height, width, _), device = images.shape, images.device
+    down, across = (torch.rand(2, count, 1, 1, device=device) * (2 * pixels + 1)).long() - pixels
+    rows = (torch.arange(height, device=device)[:, None] + down).clamp(0, height - 1)
+    columns = (torch.arange(width, device=device) + across).clamp(0, width - 1)
+    return images[torch.arange(count, device=device)[:, None, None], rows, columns]

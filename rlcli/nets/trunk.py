@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 Inputs = Tensor | dict[str, Tensor]  # a tensor, or one for each part of a Dict or Tuple
 State = dict[str, Tensor]  # what an agent carries from step to step; all zero as an episode begins
 
-_IMAGES = Needs("image observations", lambda agent: agent.observe.images)
+IMAGES = Needs("image observations", lambda agent: agent.observe.images)
 
 
 class Encoder(nn.Module):
@@ -29,8 +29,8 @@ class Encoder(nn.Module):
         images: Collection[int] = (),
         layers: Layers = Layers(),
         *,
-        cnn: Annotated[Literal["nature", "impala"], _IMAGES] = "nature",
-        cnn_features: Annotated[Count, _IMAGES] = 512,
+        cnn: Annotated[Literal["nature", "impala"], IMAGES] = "nature",
+        cnn_features: Annotated[Count, IMAGES] = 512,
         preprocessor: Any = None,
         memory: Literal["gru", "lstm"] | None = None,
         memory_size: Annotated[Count, RECURRENT] = 64,

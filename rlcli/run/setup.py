@@ -13,6 +13,7 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos import Agent
+from rlcli.config.presets import conditional
 from rlcli.console import say
 from rlcli.engine.backend import Backend
 from rlcli.engine.device import computing
@@ -95,7 +96,10 @@ def make_plan(
             config = replace(config, eval=replace(config.eval, env=full_name))
     if config.eval.video:
         require_frames(eval_maker, "eval.video=true")
-    config = replace(config, env=maker.settings, head=head_settings(config, spaces))
+    config = replace(config, env=maker.settings)
+    if adapted := conditional(settings, spaces.traits):
+        config = parse(Config, dotted.updated(asdict(config), adapted))
+    config = replace(config, head=head_settings(config, spaces))
     seed_torch(_CPU, seeding.derive(config.seed, "torch"))
     with computing(_CPU, threads=1):  # the same weights whatever trains them
         agent = build_agent(config, spaces)
@@ -124,7 +128,10 @@ def start_from_weights(plan: Plan, typed: Collection[str] = ()) -> Plan:
     try:
         load_weights(plan.agent, migration.weights(checkpoint, plan.agent) | fresh)
     except UsageError as error:
-        raise UsageError(f"init_from={source}: {error} Give this run the same networks.") from None
+        raise UsageError(
+            f"init_from={source}: {error} Give this run the same networks. "
+            f"That one had preset={theirs.get('preset') or 'none'}."
+        ) from None
     for key in _UNSEEN_IN_WEIGHTS:
         if key in ours and key in theirs and str(ours[key]).lower() != str(theirs[key]).lower():
             say(f"init_from was trained with {key}={theirs[key]}, and this run has {ours[key]}.")
@@ -171,6 +178,7 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         threads = choose_threads(config.threads, plan.work, plan.device, compiled, envs_need_cores)
         config = replace(config, device=str(plan.device), threads=threads, compile=compiled)
         settled = asdict(replace(config, trust=False))  # never a stored config's to claim
+        del settled["when"]
         settled["env"]["vectorizer"] = vectorizer
         with computing(plan.device, threads):
             yield Setup(plan, settled, source, learner)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rlcli import store
 from rlcli.config.job import Job
+from rlcli.config.presets import WHEN, conditional
 from rlcli.config.writing import written
 from rlcli.console import say
 from rlcli.envs import spare
@@ -42,7 +43,9 @@ def train(job: Job, factory: EnvFactory | None = None, callbacks: Sequence[Callb
     plan = check(job, factory, callbacks)
     config = plan.config
     if config.preset and "config_from" not in job.typed:
-        changes = " ".join(f"{key}={written(value)}" for key, value in job.preset_changes.items())
+        values = {k: v for k, v in job.preset_changes.items() if not k.startswith(WHEN)}
+        values |= conditional(job.config, plan.agent.blueprint.spaces.traits)
+        changes = " ".join(f"{key}={written(value)}" for key, value in values.items())
         say(f"Preset {config.preset} (preset=none leaves it out): {changes}")
     with set_up(plan) as setup, ExitStack() as stack:
         with chdir(launch_folder):

@@ -98,6 +98,7 @@ class Config(Section):
     head: Fixed[dict[str, Any]]
     encoder: Fixed[dict[str, Any]]
     preset: Fixed[str | None] = None
+    when: dict[str, Any] | None = None  # a preset's settings for some kinds of env; never stored
     reinitialized: Fixed[list[str] | None] = None  # the settings that beat init_from's weights
 
     def __post_init__(self) -> None:

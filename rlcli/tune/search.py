@@ -6,7 +6,6 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +17,6 @@ from optuna.trial import TrialState
 
 from rlcli.config.job import Job
 from rlcli.config.space import Space
-from rlcli.config.stored import overridden
 from rlcli.config.writing import from_python
 from rlcli.console import say
 from rlcli.errors import Interrupted, RunError, UsageError
@@ -44,6 +42,14 @@ _FRESH_SEEDS = 1_000_000  # this far past the trials' own
 _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
 OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
+# Settings newer than stored studies, with the values at which they change nothing, nor the name.
+_ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
+    "algo": [
+        *[("unit_weights", False), ("residual", False), ("critic_bins", None)],
+        *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
+        ("entropy_per_action", -1),
+    ],
+}
 _TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
 
@@ -62,6 +68,8 @@ def study_name(job: Job, space: Space) -> str:
     if job.config["eval"]["every"] == "auto":  # whose place 25,000 once had
         job = replace(job, config=dotted.updated(job.config, {"eval.every": 25_000}))
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
+    for group, neutral in _ADDED_SETTINGS.items():
+        learning[group] = {k: v for k, v in learning[group].items() if (k, v) not in neutral}
     return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
 
 
@@ -73,7 +81,7 @@ def tune(job: Job, space: Space, options: Options) -> tuple[Path, dict[str, int]
     _require_own(path, name)
     # The start, and then each end of each range, so that a wrong one is refused now.
     probes = [{}, *({key: value} for key, each in space.items() for value in each.probes())]
-    jobs = [Job(overridden(job.config, values), [*job.typed, *values]) for values in probes]
+    jobs = [job.with_values(values) for values in probes]
     with closing(Pool()) as pool:
         needs = check_all(pool, zip(map(_as_typed, probes), jobs, strict=True))
     with writing(path):
@@ -114,7 +122,7 @@ def _as_typed(values: Mapping[str, Any]) -> str:
 
 def _varied(job: Job, values: Mapping[str, Any], seed_offset: int) -> Job:
     seed = int(job.config["seed"]) + seed_offset
-    return replace(job, config=dotted.updated(job.config, {**values, "seed": seed}))
+    return job.with_values({**values, "seed": seed})
 
 
 def _score(outcome: Any, path: Path) -> tuple[float | None, str]:
@@ -185,11 +193,9 @@ def _confirm(pool: Pool, job: Job, study: Study, options: Options) -> list[Candi
     return sorted(finalists, key=lambda each: (-len(each.returns), -sum(each.returns)))
 
 
-def write_preset(
-    study: Path, winner: Candidate, start: Mapping[str, Any], plain: Mapping[str, Any]
-) -> Path:
-    """Write how the winner, applied to the `start` config, differs from `plain`, with no preset."""
-    changes = dotted.changes(plain, dotted.updated(start, winner.values))
+def write_preset(study: Path, winner: Candidate, start: Job, plain: Job) -> Path:
+    """Write how the winner, applied to `start`, differs from `plain`, with no preset."""
+    changes = dotted.changes(plain.config, start.with_values(winner.values).config)
     kept = {key: value for key, value in changes.items() if key not in OF_ONE_RUN}
     settings = yaml.safe_dump(dotted.updated({}, kept), sort_keys=False, allow_unicode=True)
     header = (

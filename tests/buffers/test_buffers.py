@@ -117,11 +117,14 @@ def test_transitions_are_what_happened(
     sampler = PrioritizedSampler(*arguments, 1, 1) if prioritized else UniformSampler(*arguments)
     feed = world.feed(place, sampler, (stack - 1, n_step))
     for steps in world.rng.integers(1, 12, 12):
-        batch = Transitions(*world.run(steps).arguments(sampler, feed, n_step))
+        # Every other batch has a horizon of its own for each row.
+        horizons = world.rng.integers(1, n_step + 1, 16) if steps % 2 else [n_step] * 16
+        own = torch.tensor(horizons) if steps % 2 else None
+        batch = Transitions(*world.run(steps).arguments(sampler, feed, n_step), own)
         sampler.report(world.rng.random(16))
         for row, frame in enumerate(batch.action.tolist()):
             episode, time = world.places[frame]
-            reward, discount, end = episode.outcome(time, n_step)
+            reward, discount, end = episode.outcome(time, horizons[row])
             assert frame in world.acted[-size - 3 * envs :]
             assert batch.obs["observation"][row].tolist() == episode.stack(time, stack)
             assert batch.reward[row] == reward

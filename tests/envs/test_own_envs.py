@@ -11,7 +11,6 @@ import torch
 from space_envs import BRIEF, Sampler, maker_of
 
 import rlcli
-from rlcli.config.composer import Composer
 from rlcli.errors import RunError, UsageError
 
 
@@ -171,18 +170,18 @@ def test_a_policy_is_not_evaluated_on_an_env_with_other_spaces(train):
     [
         *((algo, "ALE/Breakout-v5", f"{algo}_Atari") for algo in ("ppo", "a2c", "iqn")),
         *((algo, "Walker2d", f"{algo}_MuJoCo") for algo in ("ppo", "sac", "td3")),
+        ("iqn", "ALE/Breakout-v5", "general"),
     ],
 )
-def test_family_presets_are_picked_and_train(algo, env, preset):
-    assert Composer().job([f"algo={algo}", f"env={env}"]).config["preset"] == preset
+def test_family_presets_train(algo, env, preset):
     on_policy = algo in ("ppo", "a2c")
     brief = "algo.rollout_steps=4" if on_policy else "algo.warmup_steps=8 algo.buffer_size=512"
     small = "steps=16 env.num_envs=2 eval.episodes=1 eval.max_steps=5 threads=1 compile=false"
-    run = rlcli.train(f"{brief} {small}".split(), algo=algo, env=env, quiet=True)
+    run = rlcli.train(f"{brief} {small}".split(), algo=algo, env=env, preset=preset, quiet=True)
     assert run.result["updates"] > 0
     policy = rlcli.load(run)
     with run.make_env() as made:
         assert made.action_space.contains(policy.act(made.reset(seed=0)[0]))
-    if preset.endswith("Atari"):
+    if env.startswith("ALE"):
         first = next(m for m in policy.agent.modules() if isinstance(m, torch.nn.Conv2d))
         assert (first.in_channels, run.config["env"]["clip_reward"]) == (4, True)
