@@ -60,3 +60,4 @@ log:
   # Env steps between points on the curves. auto is 250 for each env or a tenth of the run,
   # whichever is less, and at least 1,000.
   every: auto
+  trackers: [] # also send the run to wandb, mlflow or both, as their environment variables say

@@ -27,6 +27,7 @@ from rlcli.store.checkpoint import Checkpoint, DamagedError
 from rlcli.store.fingerprint import edited
 from rlcli.store.folder import RESULT, RunFolder, writing
 from rlcli.store.manager import CheckpointManager, find_checkpoint, is_checkpoint
+from rlcli.trackers import tracking
 
 _HOW_TO_CONTINUE = {
     "steps": "Pass a larger steps= to train it further.",
@@ -68,7 +69,8 @@ def resume(
         changes, result = dotted.changes(saved, settings), folder.read_result()
         hint = _HOW_TO_CONTINUE.get(result.get("ended_by", "")) if result else None
         if result and hint and not changes and not start.damaged:
-            say(f"{folder.path} has finished. {hint}")
+            with tracking(stored["log"]["trackers"], run_path):  # which may have been down
+                say(f"{folder.path} has finished. {hint}")
             return Run(folder.path, stored, result, factory, callbacks)
         if result and not start.checkpoint:
             raise UsageError(

@@ -39,6 +39,7 @@ from rlcli.settings.schema import Config, Importable
 from rlcli.store import tree
 from rlcli.store.fingerprint import Fingerprint, fingerprint
 from rlcli.store.manager import find_checkpoint
+from rlcli.trackers import require_installed
 
 _CPU = torch.device("cpu")
 _WORK_OF_AN_IMAGE = 2_000_000  # multiply-adds, for the smallest CNN
@@ -80,6 +81,7 @@ def make_plan(
     if config.trust and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     algorithm(config)
+    require_installed(config.log.trackers)
     callbacks = [*map(_callback, config.callbacks), *callbacks]
     seeding.seed_globals(seeding.derive(config.seed, "globals"))
     seed_torch(_CPU, seeding.derive(config.seed, "simulator"))  # the probed one goes on to train

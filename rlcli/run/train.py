@@ -34,7 +34,8 @@ from rlcli.store import trust
 from rlcli.store.files import write_json
 from rlcli.store.folder import FAILURE, RESULT, RunFolder, new_folder, writing
 from rlcli.store.manager import CheckpointManager
-from rlcli.store.writers import open_writers
+from rlcli.store.writers import Writer, open_writers
+from rlcli.trackers import tracking
 
 
 @spare.reusing()
@@ -126,28 +127,34 @@ def run_to_end(
     if settled["compile"]:
         learner.backend.accelerate()
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
+    with tracking(config.log.trackers, home) as trackers:
+        result = _train(setup, home, checkpointer, progress, [*writers, trackers])
+        for text in result["hints"].values():
+            say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
+    return result
+
+
+def _train(
+    setup: Setup, home: Path, checkpointer: Checkpointer, progress: Progress, writers: list[Writer]
+) -> dict[str, Any]:
+    plan, config, learner = setup.plan, setup.plan.config, setup.learner
     advisor = Advisor(config, learner, progress.trend, progress.hints_told)
-    with ExitStack() as stack:
-        evaluator = Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)
-        stack.callback(evaluator.close)
+    with closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator:
         hooks = {
             name: evaluator.following([x[name] for x in map(hooks_of, plan.callbacks) if name in x])
             for name in ("log", "eval", "end")
         }
-        logger = Logger(learner, progress, writers, hooks, advisor, home, settled)
-        stack.callback(logger.close)
-        with closing(Events(config, learner, progress, logger, checkpointer, evaluator)) as events:
+        logger = Logger(learner, progress, writers, hooks, advisor, home, setup.settled)
+        events = Events(config, learner, progress, logger, checkpointer, evaluator)
+        with closing(logger), closing(events):
             evaluation = trainer.train(learner, events)
-    hints = advisor.conclude(progress.ended_by)
-    result = _result(learner, progress, evaluation) | {"hints": hints}
+    result = _result(learner, progress, evaluation) | {"hints": advisor.conclude(progress.ended_by)}
     write_json(home / RESULT, result)
     try:
         logger.announce_end(evaluation, result)
     except BaseException:
         (home / RESULT).unlink()  # so that a resume calls the callbacks again
         raise
-    for text in hints.values():
-        say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
     return result
 
 

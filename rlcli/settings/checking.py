@@ -33,7 +33,7 @@ def parse(section: type[S], values: Any, prefix: str = "") -> S:
     hints = typing.get_type_hints(section, include_extras=True)
     reject_unknown(values, fields, prefix)
     for name, field in fields.items():
-        if field.default is dataclasses.MISSING and name not in values:
+        if field.default is field.default_factory is dataclasses.MISSING and name not in values:
             raise UsageError(f"The setting {prefix}{name} is missing.")
     return section(**{k: convert(v, hints[k], f"{prefix}{k}") for k, v in values.items()})
 

@@ -1,7 +1,7 @@
 """The types of a run's settings. configs/config.yaml gives their defaults and meanings."""
 
 import re
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -68,6 +68,7 @@ class CheckpointSettings(Section):
 
 class LogSettings(Section):
     every: Count | Auto
+    trackers: list[Literal["wandb", "mlflow"]] = field(default_factory=list)
 
     def interval(self, steps: int, num_envs: int) -> int:
         """Many envs make many steps a second, so a fixed interval would slow them down."""

@@ -41,7 +41,7 @@ MARKER, PRESET = "study.txt", "tuned"
 _FRESH_SEEDS = 1_000_000  # this far past the trials' own
 _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
-OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset")  # never searched, nor in a preset
+OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset", "log.trackers")  # never searched, nor in a preset
 # Settings newer than stored studies, with the values at which they change nothing, nor the name.
 _ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
     "algo": [
@@ -70,6 +70,7 @@ def study_name(job: Job, space: Space) -> str:
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
     for group, neutral in _ADDED_SETTINGS.items():
         learning[group] = {k: v for k, v in learning[group].items() if (k, v) not in neutral}
+    learning["log"] = {key: value for key, value in learning["log"].items() if key != "trackers"}
     return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
 
 
