@@ -2,10 +2,13 @@
 
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
+_STOPWATCH_DELAY = 2.0
 _label: ContextVar[str] = ContextVar("label", default="")
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
@@ -28,6 +31,30 @@ def wants_bar() -> bool:
         return all(os.get_terminal_size(sys.stderr.fileno()))
     except OSError:
         return False
+
+
+@contextmanager
+def stopwatch(what: str) -> Iterator[None]:
+    """On a terminal, count the seconds that the block takes, once it has taken a few."""
+    if not wants_bar():
+        yield
+        return
+    from tqdm import tqdm
+
+    def count() -> None:
+        if not done.wait(_STOPWATCH_DELAY):
+            with suppress(OSError), tqdm(bar_format="{desc}", leave=False) as line:
+                while not done.is_set():
+                    line.set_description_str(f"{what}: {time.monotonic() - start:.0f} s")
+                    done.wait(0.5)
+
+    start, done, thread = time.monotonic(), threading.Event(), threading.Thread(target=count)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 @contextmanager

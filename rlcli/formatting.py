@@ -4,8 +4,13 @@ from collections.abc import Sequence
 
 
 def figure(value: float) -> str:
-    """At least three significant digits, whether returns are near 0.01 or 10,000."""
-    return f"{value:,.1f}" if 10 <= abs(value) < 1e12 else f"{value:.3g}"
+    """Three to six significant digits, in about nine characters at most, whatever the units."""
+    for size, suffix in (1e12, "T"), (1e9, "G"), (1e6, "M"):
+        if 0.9999995 * size <= abs(value) < 1e15:
+            return f"{value / size:#.5g}{suffix}"
+    if 10 <= abs(value) < 1e6:
+        return f"{value:,.1f}" if abs(value) < 1e4 else f"{value:,.0f}"
+    return f"{value:.3g}"
 
 
 def counted(count: int, noun: str) -> str:

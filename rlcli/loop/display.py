@@ -6,10 +6,11 @@ from contextlib import suppress
 from tqdm import tqdm
 
 from rlcli.console import say, wants_bar
+from rlcli.formatting import figure
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
-# Without the elapsed time, so that both returns fit 80 columns.
-_BAR = "{percentage:3.0f}%|{bar}| {n:,} [{remaining} left, {rate_noinv_fmt}{postfix}]"
+# With short numbers and without the elapsed time, so that both returns fit 80 columns.
+_BAR = "{percentage:3.0f}%|{bar}| {n_fmt} [{remaining} left, {rate_noinv_fmt}{postfix}]"
 
 
 class Display:
@@ -21,6 +22,7 @@ class Display:
                 total=budget,
                 initial=steps,
                 unit=" steps",
+                unit_scale=True,
                 mininterval=0,
                 miniters=0,
                 dynamic_ncols=True,
@@ -31,7 +33,7 @@ class Display:
 
     def show(self, steps: int, recent_return: float | None, eval_return: float | None) -> None:
         now, returns = time.monotonic(), {"return": recent_return, "eval": eval_return}
-        note = ", ".join(f"{name} {x:,.1f}" for name, x in returns.items() if x is not None)
+        note = ", ".join(f"{name} {figure(x)}" for name, x in returns.items() if x is not None)
         if self._bar is not None:
             with suppress(OSError):
                 self._bar.set_postfix_str(note, refresh=False)

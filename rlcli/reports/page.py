@@ -57,8 +57,8 @@ def _charts(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
 def _chart(curves: Mapping[int, Curve], axis: str) -> str:
     """`curves` holds groups' curves by rank. page.css colours each by its class, `rank<rank>`."""
     with style.context(["default", _STYLE]):
-        figure = Figure(figsize=(6, 3.4))
-        axes = figure.add_axes((0.11, 0.14, 0.86, 0.83), frame_on=False)
+        figure = Figure(figsize=(6, 3.4), layout="constrained")
+        axes = figure.add_subplot(frame_on=False)
         for rank, curve in reversed(list(curves.items())):  # the first on top
             if curve.low and curve.high:
                 band = axes.fill_between(curve.x, curve.low, curve.high, gid=f"band rank{rank}")
@@ -69,6 +69,8 @@ def _chart(curves: Mapping[int, Curve], axis: str) -> str:
         axes.set_xlim(left=0)
         axes.set_xlabel(_AXIS_TITLES[axis])
         axes.locator_params(nbins=6)
+        is_large = max(map(abs, axes.get_ylim())) >= 1e4
+        axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:g}")
         if axis == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         svg = io.StringIO()

@@ -105,6 +105,7 @@ def _read(path: Path, metrics: tuple[str, ...]) -> Record:
         record.settings = dotted.flatten(folder.read_config())
         if not {"env.id", "algo.name", "seed"} <= record.settings.keys():
             raise ValueError(f"{CONFIG} lacks env.id, algo.name or seed.")
+        record.settings["preset"] = record.settings.get("preset") or "none"  # as it is typed
         record.settings |= _history(folder)
     rows = [*map(msgspec.structs.astuple, _points(path, _decoder(metrics)))]
     table = np.array(rows).reshape(-1, VALUE + len(metrics)).T

@@ -13,7 +13,7 @@ from rlcli import store
 from rlcli.config.job import Job
 from rlcli.config.presets import WHEN, conditional
 from rlcli.config.writing import written
-from rlcli.console import say
+from rlcli.console import say, stopwatch
 from rlcli.envs import spare
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError
@@ -125,7 +125,8 @@ def run_to_end(
     home = folder.path.absolute()  # an env may change the working folder
     (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
-        learner.backend.accelerate()
+        with stopwatch("Compiling"):
+            learner.backend.accelerate()
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
     with tracking(config.log.trackers, home) as trackers:
         result = _train(setup, home, checkpointer, progress, [*writers, trackers])

@@ -16,6 +16,17 @@ from rlcli.settings import dotted
 from rlcli.store.files import replace_file
 from rlcli.store.folder import EVENTS, METRICS
 
+# TensorBoard sorts tags, capitals first, and opens the first groups. These are its first page.
+_OVERVIEW = {
+    "eval/return": "Overview/Return in evaluation",
+    "train/return": "Overview/Return in training",
+    "eval/is_success": "Overview/Success rate",
+    "train/entropy": "Overview/entropy",
+    "train/length": "Overview/episode length",
+    "train/explained_variance": "Overview/explained variance",
+    "train/q": "Overview/mean Q value",
+}
+
 
 class Writer(Protocol):
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None: ...
@@ -93,7 +104,8 @@ class TensorBoardWriter(_FileWriter):
         self._write(summary=hparams_pb(plain))
 
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
-        entries = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
+        copies = {copy: values[tag] for tag, copy in _OVERVIEW.items() if tag in values}
+        entries = [{"tag": tag, "simple_value": x} for tag, x in {**values, **copies}.items()]
         self._write(step=step, summary={"value": entries})
 
     def clip(self, step: int, tag: str, gif: bytes, width: int, height: int) -> None:

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -395,3 +396,15 @@ def test_links_lead_to_runs_but_not_out_of_them():
     assert [(run["path"], run["status"]) for run in made["ungrouped"]] == [
         ("runs/sweep/1", "damaged")
     ]
+
+
+@pytest.mark.parametrize(("slope", "tick"), [(-17_668.1, "1M"), (-6.5e-7, "e\N{MINUS SIGN}05")])
+def test_returns_of_any_size_have_short_ticks_inside_the_chart(slope, tick):
+    make_run("runs/0", slope=slope, preset=None)
+    make_run("runs/1", slope=slope / 2, preset="general")
+    (env,) = report("runs", out="report.html")["envs"]
+    assert [group["label"] for group in env["groups"]] == ["ppo preset=general", "ppo preset=none"]
+    page = Path("report.html").read_text("utf-8")
+    labels = re.findall(r'text-anchor: end" x="([\d.]+)"[^>]*>([^<]+)<', page)
+    assert any(text.endswith(tick) for _, text in labels)
+    assert all(float(right) > 5 * len(text) for right, text in labels)

@@ -76,7 +76,7 @@ def on_a_terminal(rows, columns):
 
 def test_a_terminal_gets_a_bar_that_fits():
     bars = [line for line in on_a_terminal(24, 80).split("\r") if "%|" in line]
-    assert re.match(r"100%\|.+\| 96 .* steps/s, return -\d.*, eval -\d.*\]", bars[-1])
+    assert re.match(r"100%\|.+\| 96\S* .* steps/s, return -\d.*, eval -\d.*\]", bars[-1])
     assert max(map(len, bars)) <= 80
 
 

@@ -59,6 +59,18 @@ def test_tensorboard_reads_hparams_and_clips_before_the_writers_close():
     }
 
 
+def test_tensorboards_first_group_copies_the_curves_that_matter():
+    writers = open_writers(Path(), 0, {}, CONFIG)
+    for writer in writers:
+        writer.scalars(7, 0.1, {"eval/return": 3.0, "head/mean_max": 1.0})
+    close(writers)
+    events = EventAccumulator(".").Reload()
+    first, *others = sorted(events.Tags()["scalars"])
+    assert others == ["eval/return", "head/mean_max"]
+    assert [(point.step, point.value) for point in events.Scalars(first)] == [(7, 3)]
+    assert "Overview" not in Path("metrics.jsonl").read_text()
+
+
 def test_a_failed_write_raises_at_once():
     resource = pytest.importorskip("resource")
     writers = open_writers(Path(), 0, {}, CONFIG)

@@ -57,7 +57,7 @@ def assert_close_weights(run, other):
 def curves(run):
     """Every scalar in the event files, with none of TensorBoard's discarding of stale points."""
     events = EventAccumulator(os.fspath(run), {"scalars": 0}, purge_orphaned_data=False).Reload()
-    tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith("time/")]
+    tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith(("time/", "Overview/"))]
     return {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in tags}
 
 
