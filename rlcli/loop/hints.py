@@ -147,6 +147,8 @@ class Advisor:
         if self._began_trained:
             return f"The return has fallen, from {then} to {now}. Try {self._lr(1 / 10)}."
         options = [self._more_steps(), *([] if has_cause else self._other_lrs())]
+        if not self._config.preset and self._config.algo["_target_"].startswith("rlcli."):
+            options = ["preset=general", self._more_steps()]
         return (
             f"The return is no better than at the start ({then} then, {now} now). "
             f"Try {_either(options)}."

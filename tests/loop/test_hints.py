@@ -42,7 +42,7 @@ def notices(capsys):
         (f"{A2C} env.kwargs.units=1e-4", "input_scale", "env.normalize_obs=true"),
         (f"{A2C} env.kwargs.pay=1e5", "return_scale", "env.normalize_reward=true"),
         (f"{A2C} env.kwargs.pay=1e-4", "return_scale", "env.normalize_reward=true"),
-        (f"{A2C} algo.lr=1e-7", "no_progress", "steps=32000"),
+        (f"{A2C} algo.lr=1e-7", "no_progress", "preset=general or steps=32000"),
         (f"{A2C} {BLIND}", "poor_critic", "env.frame_stack=4"),
         (COLLAPSE, "collapsed_entropy", "algo.entropy_weight=0.01"),
         (f"{REPLAY} algo=sac env.kwargs.pay=0", "constant_reward", "head.smoothing=0.9"),
@@ -65,8 +65,7 @@ def test_each_symptom_is_named_with_settings_that_the_run_takes(train, words, na
         f"{REPLAY} algo=td3 algo.lr=0.03",  # bang-bang control
         f"{A2C} {DISCRETE} algo.lr=0.05",  # no entropy left, and a constant return
         f"{A2C} algo.lr=0.03 env.kwargs.noise=3",
-        f"{A2C} algo.lr=0.03 env.kwargs.units=1e4 env.kwargs.pay=1e5 "
-        "env.normalize_obs=true env.normalize_reward=true",
+        f"{A2C} algo.lr=0.03 env.kwargs.units=1e4 env.kwargs.pay=1e5 preset=general",
         f"{A2C} {BLIND} env.kwargs.units=1e4 steps=1280",  # too short to tell
     ],
 )
