@@ -39,6 +39,7 @@ SHORTENED = {
 ONLY_COMPOSED = {
     r"hydra/launcher=submitit_slurm": "needs a Slurm cluster",
     r"hydra/launcher=ray": "would connect to a Ray cluster",
+    r"env=sims:": "needs simulators that are no dependency",
     r"device=(cuda|\d)": "needs a GPU",
 }
 # Of these, the script, target or extras that they name must exist.
