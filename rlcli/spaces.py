@@ -189,11 +189,10 @@ class Spaces:
         return [count for part in self.action_parts for count in part.options[1]]
 
     @property
-    def traits(self) -> list[str]:
-        """The kinds of input and action that the env has, as a preset's `when` names them."""
-        images = [part for part in self.observation_parts if self.layout(part) != "flat"]
-        kinds = {"images": images, "continuous": self.action_size, "discrete": self.choices}
-        return [kind for kind, present in kinds.items() if present]
+    def traits(self) -> dict[str, int]:
+        """How many images and actions of each kind the env has, as a preset's `when` names them."""
+        images = sum(self.layout(part) != "flat" for part in self.observation_parts)
+        return {"images": images, "continuous": self.action_size, "discrete": len(self.choices)}
 
     def frames(self, *leading: int) -> Arrays:
         """Empty arrays for observations, with their masks, under `leading` axes."""

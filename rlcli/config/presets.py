@@ -9,7 +9,7 @@ from rlcli.errors import UsageError
 from rlcli.settings import TARGET, dotted
 
 GENERAL, WHEN = "general", "when"
-_CONDITION = re.compile(r"images|continuous|discrete|num_envs>=(\d+)")
+_CONDITION = re.compile(r"(images|continuous|discrete|num_envs)(>=\d+)?")
 _CONDITIONAL_GROUPS = ("algo", "head", "encoder")  # the env's settings are needed to see the env
 
 # What a user's setting turns off in a preset, since it would undo or spoil that setting.
@@ -41,12 +41,13 @@ def overruled(
     return result
 
 
-def conditional(config: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
+def conditional(config: Mapping[str, Any], traits: Mapping[str, int]) -> dict[str, Any]:
     """The settings under `when` that apply to an env with these traits. Later ones win."""
+    counts = {**traits, "num_envs": config["env"]["num_envs"]}
     found: dict[str, Any] = {}
     for condition, settings in _sections(config).items():
-        least = condition.partition(">=")[2]
-        if condition in traits or (least and config["env"]["num_envs"] >= int(least)):
+        name, _, least = condition.partition(">=")
+        if counts[name] >= int(least or 1):
             found |= settings
     # A head of the user's own would not know the stock heads' settings.
     is_stock = re.match(r"auto$|rlcli\.", str(config["head"].get(TARGET)))
@@ -60,7 +61,7 @@ def _sections(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for condition, settings in sections.items():
         if not _CONDITION.fullmatch(str(condition)):
             raise UsageError(
-                f"when.{condition} is not images, continuous, discrete or num_envs>=N."
+                f"when.{condition} is not images, continuous, discrete or num_envs (with any >=N)."
             )
         for group in settings.keys() - _CONDITIONAL_GROUPS:
             raise UsageError(f"when.{condition} can set algo, head and encoder, but not {group}.")

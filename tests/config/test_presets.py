@@ -105,6 +105,7 @@ algo: {epochs: 1}
 when:
   discrete: {algo: {epochs: 2}}
   continuous: {algo: {epochs: 3}}
+  continuous>=3: {algo: {epochs: 6}}
   images: {algo: {epochs: 4}}
   num_envs>=8: {algo: {epochs: 5}}
 """
@@ -114,6 +115,7 @@ when:
     ("env", "epochs"),
     [
         ("CartPole", 2),
+        ("Hopper", 6),
         ("Pendulum env.num_envs=7", 3),
         ("ALE/Pong-v5", 4),
         ("Pendulum env.num_envs=8", 5),

@@ -8,3 +8,7 @@ algo:
   critic_hidden: [192, 192]
   batch_size: 128
   policy_delay: 2
+when:
+  # Held noise on many joints throws a body over, and it then learns to move lying down.
+  continuous>=4:
+    algo: {noise_hold: 1}

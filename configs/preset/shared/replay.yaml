@@ -15,6 +15,7 @@ algo:
   n_step: 4
   n_step_lambda: 0.6
   tau: 0.03
+  warmup_steps: 1500
   noise_hold: 32
 when:
   images:
