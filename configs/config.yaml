@@ -29,6 +29,7 @@ env:
   vectorizer: auto # sync, async, native or envpool; auto is the fastest that can resume exactly
   frame_stack: auto # how many frames the policy sees; auto is 4 for Atari and otherwise 1
   image_layout: auto # channels_first, channels_last, or flat to keep images away from the CNN
+  critic_only: null # [KEY,...] of a Dict observation that critics see and the policy does not
   normalize_obs: false # by a running mean and standard deviation, which are saved with the policy
   normalize_reward: false # by the running standard deviation of the discounted return
   atari_preprocessing: auto # 84x84 grey, 4 frames a step, no-op starts; auto is on for Atari

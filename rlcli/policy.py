@@ -50,7 +50,7 @@ class Policy:
 
     def act(self, obs: Any, deterministic: bool = True, *, mask: Any = None) -> Any:
         """An action that the env accepts. `mask` has a true flag for each allowed option."""
-        frames, single = self._frames(obs, mask)
+        frames, single = self._frames(obs, mask, acting=True)
         actions = self.act_on_frames(frames, deterministic)
         if single:
             return each_action(self.spaces, actions)[0]
@@ -96,7 +96,7 @@ class Policy:
 
     def distribution(self, obs: Any, *, mask: Any = None) -> Arrays:
         """The action distribution's parameters, on the scale where bounds are -1 and 1."""
-        with self._peek(obs, mask) as (inputs, row):
+        with self._peek(obs, mask, acting=True) as (inputs, row):
             parameters = _arrays(self.agent.distribution(*inputs).parameters())
             return {name: array[row].copy() for name, array in parameters.items()}
 
@@ -123,8 +123,10 @@ class Policy:
         return "\n".join(f"{name}: {network}" for name, network in networks(self.agent).items())
 
     @contextmanager
-    def _peek(self, obs: Any, mask: Any) -> Iterator[tuple[tuple[Tensors, Tensors], int | slice]]:
-        frames, single = self._frames(obs, mask)
+    def _peek(
+        self, obs: Any, mask: Any, acting: bool = False
+    ) -> Iterator[tuple[tuple[Tensors, Tensors], int | slice]]:
+        frames, single = self._frames(obs, mask, acting)
         before = self.state
         try:
             with torch.no_grad():
@@ -132,16 +134,20 @@ class Policy:
         finally:
             self._history, self._starting = before
 
-    def _frames(self, obs: Any, mask: Any) -> tuple[Arrays, bool]:
+    def _frames(self, obs: Any, mask: Any, acting: bool) -> tuple[Arrays, bool]:
         """`obs` as a batch of named parts, and whether it was a single observation."""
         frames, leading = {}, set()
-        for part in self.spaces.observation_parts:
+        optional = self.spaces.critic_parts if acting and isinstance(obs, Mapping) else []
+        absent = {part.name: part for part in optional if part.path[0] not in obs}
+        for part in (part for part in self.spaces.observation_parts if part.name not in absent):
             frames[part.name], single = _batch(part, obs)
             leading.add(None if single else len(frames[part.name]))
         if len(leading) > 1:
             raise UsageError("The parts of the observation differ in their batch sizes.")
+        count = len(frames[part.name])
+        frames |= {name: np.zeros((count, *p.shape), p.dtype) for name, p in absent.items()}
         if mask is not None:
-            frames[MASK] = self._masks(mask, len(frames[part.name]), single)
+            frames[MASK] = self._masks(mask, count, single)
         return frames, single
 
     def _masks(self, mask: Any, count: int, single: bool) -> np.ndarray:

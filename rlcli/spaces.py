@@ -2,8 +2,8 @@
 
 import math
 import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
@@ -156,8 +156,15 @@ class Spaces:
     masked: bool = False
     frame_stack: int = 1
     image_layout: ImageLayout = "auto"
+    critic_only: Sequence[str] = ()  # keys of a Dict observation
 
     def __post_init__(self) -> None:
+        keys = list(self.observation.keys()) if isinstance(self.observation, Dict) else []
+        if self.critic_only and not set(self.critic_only) < set(keys):
+            raise UsageError(
+                f"env.critic_only={list(self.critic_only)} must name some keys of a Dict "
+                f"observation, but not all. This one has {', '.join(map(str, keys)) or 'none'}."
+            )
         for what, parts in ("observation", self.observation_parts), ("action", self.action_parts):
             if not parts or not all(part.size for part in parts):
                 raise UsageError(f"The env's {what} space, or a part of it, is empty.")
@@ -173,6 +180,21 @@ class Spaces:
     @cached_property
     def observation_parts(self) -> list[Part]:
         return split(self.observation, "observation")
+
+    @cached_property
+    def for_acting(self) -> Self:
+        """These spaces without the parts that only critics see."""
+        if not (self.critic_only and isinstance(self.observation, Dict)):
+            return self
+        kept = [
+            (key, part) for key, part in self.observation.items() if key not in self.critic_only
+        ]
+        return replace(self, observation=Dict(kept), critic_only=())
+
+    @cached_property
+    def critic_parts(self) -> list[Part]:
+        """Those that only critics see."""
+        return [p for p in self.observation_parts if p.path and p.path[0] in self.critic_only]
 
     @cached_property
     def action_parts(self) -> list[Part]:
@@ -230,7 +252,8 @@ class Spaces:
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observation": _to_data(self.observation), "action": _to_data(self.action)}
-        return spaces | {k: getattr(self, k) for k in ("masked", "frame_stack", "image_layout")}
+        data = spaces | {k: getattr(self, k) for k in ("masked", "frame_stack", "image_layout")}
+        return data | ({"critic_only": list(self.critic_only)} if self.critic_only else {})
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:

@@ -143,14 +143,21 @@ class Agent(nn.Module):
         return Moments()
 
     def make_trunk(self, name: str, hidden: Sequence[int], layers: Layers | None = None) -> Trunk:
-        """The encoder and dense layers of widths `hidden`. `name` keys its recurrent state."""
-        layers, example = layers or self.layers, self.observe.example()
+        """The encoder and dense layers of widths `hidden`. `name` keys its recurrent state.
+
+        Only a trunk named "critic" sees the parts in `env.critic_only`.
+        """
+        spaces = self.blueprint.spaces if name == "critic" else self.blueprint.spaces.for_acting
+        observe = (
+            ObservationCoder(spaces, False) if spaces is not self.blueprint.spaces else self.observe
+        )
+        layers, example = layers or self.layers, observe.example()
         parts = example if isinstance(example, dict) else {"": example}
         shapes = {key: tuple(part.shape[1:]) for key, part in parts.items()}
         encoder = self.blueprint.encoder(
             input_shape=shapes if isinstance(example, dict) else shapes[""],
             in_features=sum(map(math.prod, shapes.values())),
-            images=self.observe.images,
+            images=observe.images,
             layers=replace(layers, copies=None),
         )
         trunk = Trunk(name, encoder, example, hidden, layers)

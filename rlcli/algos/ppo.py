@@ -71,7 +71,8 @@ class ActorCritic(OnPolicy):
     def __init__(self, settings: ActorCriticSettings, blueprint: Blueprint) -> None:
         super().__init__(settings, blueprint)
         shared = settings.shared_trunk
-        self.shared = bool(self.observe.images) if shared == "auto" else shared
+        may_share = bool(self.observe.images) and not blueprint.spaces.critic_only
+        self.shared = may_share if shared == "auto" else shared
         self.actor = Actor(self, settings)
         self.critic = ValueCritic(self, settings, self.actor, self.shared)
         self.entropy_weight = Knob(settings.entropy_weight)

@@ -216,7 +216,8 @@ class EnvMaker:
                 evidence = f"its {names} must be gymnasium spaces"
                 raise wrong_api(self.name, evidence, env)
             assert settings.frame_stack != "auto"
-            spaces = Spaces(observation, action, False, settings.frame_stack, settings.image_layout)
+            view = settings.frame_stack, settings.image_layout, settings.critic_only or ()
+            spaces = Spaces(observation, action, False, *view)
             try:
                 has_masks = self._read_reset(env, spaces, *result)
             except EnvFaultError as fault:

@@ -71,6 +71,8 @@ def _play(
             for part in spaces.observation_parts
         }
         obs = join(spaces.observation, iter(frames.values()))
+        for part in spaces.critic_parts:
+            del frames[part.name]
         if spaces.masked:
             frames[MASK] = _masks(spaces, size, rng)
         outputs = dict(zip(names, session.run(None, frames | state), strict=True))

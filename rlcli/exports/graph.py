@@ -27,7 +27,7 @@ class PolicyGraph(nn.Module):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.agent, self.spaces = agent, agent.blueprint.spaces
+        self.agent, self.spaces = agent, agent.blueprint.spaces.for_acting
         self.examples = {k: torch.from_numpy(v) for k, v in self.spaces.frames(2).items()}
         state = self._recurrent_state() | self._earlier_frames()
         self.examples |= {STATE + name: zeros for name, zeros in state.items()}
@@ -37,7 +37,7 @@ class PolicyGraph(nn.Module):
     def _recurrent_state(self) -> Tensors:
         """The agent's state, less a critic's and what acting leaves alone, such as noise."""
         blank = {name: torch.zeros(2, size) for name, size in self.agent.state_sizes.items()}
-        frames = self.spaces.frames(2, self.spaces.frame_stack)
+        frames = self.agent.blueprint.spaces.frames(2, self.spaces.frame_stack)
         with torch.no_grad():
             _, after = self.agent.act(
                 {name: torch.from_numpy(array) for name, array in frames.items()}, blank, True
@@ -56,11 +56,13 @@ class PolicyGraph(nn.Module):
         state = {name: inputs.pop(STATE + name) for name in self.state_names}
         obs = {name: frame[:, None] for name, frame in inputs.items()}
         if (started := state.get(_STARTED)) is not None:
-            for name in self.agent.observe.names:
+            for name in (part.name for part in self.spaces.observation_parts):
                 obs[name] = _stacked(state[name], obs[name], started)
                 state[name] = obs[name][:, 1:]
             state[_STARTED] = torch.ones_like(started)
         rows = tensors[0].shape[0]  # len() would fix the batch size
+        for part in self.agent.blueprint.spaces.critic_parts:  # on which no output depends
+            obs[part.name] = torch.zeros(rows, self.spaces.frame_stack, *part.shape)
         unused = {name: torch.zeros(rows, size) for name, size in self.agent.state_sizes.items()}
         action, state = self.agent.act(obs, unused | state, True)
         return [*self.agent.actions(action).values(), *(state[name] for name in self.state_names)]

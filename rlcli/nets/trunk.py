@@ -81,6 +81,7 @@ class Trunk(nn.Module):
         """`name` is the key of this trunk's recurrent state; `example` is a batch of inputs."""
         super().__init__()
         self.name, self.encoder = name, encoder.eval()
+        self._parts = list(example) if isinstance(example, dict) else []  # it sees no others
         self.state_size: int = getattr(encoder, "state_size", 0)
         rows = len(next(iter(example.values())) if isinstance(example, dict) else example)
         with torch.no_grad():
@@ -99,6 +100,8 @@ class Trunk(nn.Module):
         return self.dense(features), state
 
     def encode(self, inputs: Inputs, state: State, first: Tensor | None) -> tuple[Tensor, State]:
+        if isinstance(inputs, dict):
+            inputs = {key: inputs[key] for key in self._parts}
         if not self.state_size:
             return self.encoder(inputs), state
         features, own_state = self.encoder(inputs, state[self.name], first)

@@ -14,6 +14,7 @@ from rlcli.errors import UsageError
 from rlcli.heads import Head, PolicyHead, Squashed
 from rlcli.machine import require_memory
 from rlcli.nets.actions import bounded
+from rlcli.nets.trunk import Trunk
 from rlcli.settings import TARGET, Needs, OnResume
 from rlcli.settings.checking import parse, section_of
 from rlcli.settings.recipe import Recipe, locate, parameters
@@ -113,7 +114,14 @@ def build_agent(config: Config, spaces: Spaces) -> Agent:
         normalize_reward=config.env.normalize_reward,
     )
     with _within_memory():
-        return kind(settings, blueprint).eval()
+        agent = kind(settings, blueprint).eval()
+    trunks = {module.name for module in agent.modules() if isinstance(module, Trunk)}
+    if spaces.critic_only and "critic" not in trunks:
+        raise UsageError(
+            "env.critic_only needs a critic with a trunk of its own: "
+            "sac, tqc, td3 or ddpg, or ppo or a2c without algo.shared_trunk=true."
+        )
+    return agent
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class EnvSettings(Section):
     life_loss_ends: bool
     info_keys: Changeable[list[str]]
     restore: Changeable[Literal["auto", "replay", "never"]]
+    critic_only: list[str] | None = None
 
 
 class EvalEnvSettings(Section):

@@ -50,6 +50,7 @@ _ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
         *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
         ("entropy_per_action", -1),
     ],
+    "env": [("critic_only", None)],
 }
 _TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
