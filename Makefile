@@ -30,6 +30,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/wide.py --repeats 5
+	$(BIN)/python benchmarks/batched.py
 	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
 

@@ -21,6 +21,8 @@ TRAINERS = {
     "sb3": peers.run_sb3,
     "sb3-workers": partial(peers.run_sb3, workers=True),
     "sbx": peers.run_sbx,
+    "rejax": peers.run_rejax,
+    "rsl-rl": peers.run_rsl_rl,
     "tianshou": peers.run_tianshou,
 }
 

@@ -80,8 +80,12 @@ def _train_sb3(model: Any, parameters: int, case: Case, clock: Clock) -> None:
         clock(model.num_timesteps, updates, parameters, batch_size)
 
 
+def _limit_xla(threads: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # it sizes its pool by this
+
+
 def run_sbx(case: Case, threads: int, clock: Clock) -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # XLA sizes its pool by it
+    _limit_xla(threads)
     import jax
     import sbx
 
@@ -93,6 +97,77 @@ def run_sbx(case: Case, threads: int, clock: Clock) -> None:
         learned = jax.block_until_ready((model.policy.actor_state.params, critic.params))
         parameters = sum(p.size for p in jax.tree.leaves(learned)) + (case.algo == "sac")
         clock(model.num_timesteps, int(critic.step), parameters, model.batch_size)
+
+
+def run_rejax(case: Case, threads: int, clock: Clock) -> None:
+    """A unit is one compiled call, with gymnax's env inside it, as in Rejax's own `train`."""
+    _limit_xla(threads)
+    import jax
+    import rejax
+
+    rollout = case.num_envs * case.rollout_steps
+    ppo = rejax.PPO.create(
+        env=case.env.removeprefix("rlcli/"),
+        agent_kwargs={"hidden_layer_sizes": case.hidden, "activation": "tanh"},
+        num_envs=case.num_envs,
+        num_steps=case.rollout_steps,
+        num_minibatches=rollout // case.batch_size,
+        num_epochs=case.epochs,
+    )
+
+    @jax.jit
+    def unit(state: Any) -> Any:
+        return jax.lax.fori_loop(
+            0, case.unit // rollout, lambda _, s: ppo.train_iteration(s), state
+        )
+
+    state = unit(ppo.init_state(jax.random.PRNGKey(0)))  # JAX may compile again on a second call
+    while True:
+        state = jax.block_until_ready(unit(state))
+        weights = jax.tree.leaves((state.actor_ts.params, state.critic_ts.params))
+        counts = int(state.global_step), int(state.critic_ts.step), sum(x.size for x in weights)
+        clock(*counts, ppo.minibatch_size)
+
+
+def run_rsl_rl(case: Case, threads: int, clock: Clock) -> None:
+    import movers
+    import torch
+    from rsl_rl.env import VecEnv
+    from rsl_rl.runners import OnPolicyRunner
+    from tensordict import TensorDict
+
+    class Movers(VecEnv):
+        num_envs, num_actions, device, cfg = case.num_envs, movers.JOINTS, "cpu", None
+
+        def get_observations(self) -> TensorDict:
+            return TensorDict({"policy": simulator.state}, [self.num_envs])
+
+        def step(self, actions: torch.Tensor) -> tuple[Any, ...]:
+            _, reward, terminated, late, info = simulator.step(actions)
+            final = TensorDict({"policy": info["final_obs"]}, [self.num_envs])
+            extras = {"time_outs": late, "final_obs": final}
+            return self.get_observations(), reward, terminated | late, extras
+
+    torch.set_num_threads(threads)
+    simulator, rollout = movers.Movers(case.num_envs), case.num_envs * case.rollout_steps
+    simulator.reset()
+    network = {"class_name": "MLPModel", "hidden_dims": case.hidden, "activation": "tanh"}
+    passes = {"num_learning_epochs": case.epochs, "num_mini_batches": rollout // case.batch_size}
+    settings = {
+        "num_steps_per_env": case.rollout_steps,
+        "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
+        "algorithm": {"class_name": "PPO", "schedule": "fixed", **passes},
+        "actor": network | {"distribution_cfg": {"class_name": "GaussianDistribution"}},
+        "critic": dict(network),
+    }
+    runner = OnPolicyRunner(Movers(), settings)
+    optimizer = runner.alg.optimizer
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    while True:
+        runner.learn(case.unit // rollout)
+        steps = (runner.current_learning_iteration + 1) * rollout
+        updates, size = int(optimizer.state[weights[0]]["step"]), sum(x.numel() for x in weights)
+        clock(steps, updates, size, rollout // runner.alg.num_mini_batches)
 
 
 def run_tianshou(case: Case, threads: int, clock: Clock) -> None:

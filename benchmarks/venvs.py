@@ -14,6 +14,8 @@ REQUIREMENTS = {
         *("stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0", "rl_zoo3==2.9.2"),
         *("gymnasium[mujoco]", "ale-py", "opencv-python-headless"),
     ],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "rsl-rl": ["rsl-rl-lib==6.1.0", "gymnasium"],
     "tianshou": ["tianshou==2.0.1"],
     "untuned": [
         *("stable-baselines3==2.9.2", "gymnasium[mujoco]", "box2d", "pygame-ce"),
