@@ -15,6 +15,7 @@ device: auto # cpu, cuda, cuda:1 or 1; auto takes a GPU if there is one and the 
 threads: auto # CPU threads for torch; auto takes one for small networks and more for large ones
 compile: auto # true or false; auto compiles all but short runs, where that is safe
 init_from: null # a run or checkpoint whose weights and normalisers to start from
+baseline: null # a run, random or module:function, to score on the same episodes as the policy
 trust: false # let someone else's run import the code that it names
 max_time: null # finish after training for this many seconds
 target_return: null # finish once a periodic evaluation reaches this mean return

@@ -1,6 +1,7 @@
 """Scores, counts and tables as people read them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def figure(value: float) -> str:
@@ -11,6 +12,21 @@ def figure(value: float) -> str:
     if 10 <= abs(value) < 1e6:
         return f"{value:,.1f}" if abs(value) < 1e4 else f"{value:,.0f}"
     return f"{value:.3g}"
+
+
+def against_baseline(score: Mapping[str, Any]) -> str:
+    """The paired difference in a result or a score that has a baseline."""
+    interval, difference = score["baseline_difference_ci95"], score["baseline_difference"]
+    text = (
+        f"Baseline {score['baseline']}: return {figure(score['baseline_return'])}. "
+        f"Difference {'+' * (difference > 0)}{figure(difference)}"
+    )
+    if not interval:
+        return f"{text}."
+    low, high = interval
+    verdict = "the policy is better" if low > 0 else "the policy is worse"
+    verdict = "no clear difference" if low <= 0 <= high else verdict
+    return f"{text} (95% interval {figure(low)} to {figure(high)}): {verdict}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -80,6 +80,13 @@ class Part:
             )
         return cast
 
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """For a batch of values, whether each element lies within the space."""
+        if isinstance(self.space, Box):
+            return np.asarray((values >= self.space.low) & (values <= self.space.high))
+        first, count = (np.reshape(numbers, self.shape) for numbers in self.options)
+        return np.asarray((values >= first) & (values < first + count))
+
     def pick(self, tree: Any) -> Any:
         for key in self.path:
             tree = tree[key]
@@ -249,6 +256,20 @@ class Spaces:
         if (shape[0] == shape[1]) != (shape[1] == shape[2]):  # the square pair is height and width
             return "channels_last" if shape[0] == shape[1] else "channels_first"
         return "channels_first" if shape[0] < shape[2] else "channels_last"
+
+    def require_fit(self, env: Self, env_name: str) -> None:
+        """Refuse an env that a policy for these spaces cannot play."""
+        ours, theirs = (
+            [(p.name, p.shape, p.options) for p in s.observation_parts] for s in (self, env)
+        )
+        if ours != theirs or self.action != env.action or self.masked != env.masked:
+            raise UsageError(
+                f"The policy does not fit {env_name}. It was made for {self}; the env has {env}."
+            )
+
+    def __str__(self) -> str:
+        shapes = ", ".join(f"{part.name} {list(part.shape)}" for part in self.observation_parts)
+        return f"{shapes} and {'masked ' if self.masked else ''}actions {self.action}"
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observation": _to_data(self.observation), "action": _to_data(self.action)}

@@ -7,6 +7,7 @@ deterministic=true   false samples actions
 num_envs=16          episodes played at once; it does not change which are played
 max_steps=10000      cuts an episode short
 cvar=0.25            for iqn: act on this worst fraction of outcomes
+baseline=POLICY      a run, random or module:function, to score on the same episodes
 env=NAME             another env; also env.kwargs.KEY, env.wrappers, env.max_episode_steps
 video=true           write the first episode to RUN/videos/, or to out=FILE.mp4
 render=human         watch the episodes in a window
@@ -22,7 +23,7 @@ from typing import Any, TextIO
 
 from rlcli.cli.arguments import read_arguments
 from rlcli.errors import UsageError
-from rlcli.formatting import counted, figure
+from rlcli.formatting import against_baseline, counted, figure
 
 
 def main(argv: Sequence[str]) -> int:
@@ -60,9 +61,10 @@ def _line(score: dict[str, Any]) -> str:
     interval, lengths = score["return_ci95"], score["lengths"]
     reach = f" (95% interval {' to '.join(map(figure, interval))})" if interval else ""
     info = "".join(f", {name} {figure(value)}" for name, value in score["info"].items())
+    baseline = f"\n  {against_baseline(score)}" if "baseline" in score else ""
     video = f"\n  video: {score['video']}" if score["video"] else ""
     return (
         f"{score['checkpoint']}: return {figure(score['return_mean'])}{reach} over "
         f"{counted(len(lengths), 'episode')} of {score['env']}, "
-        f"length {sum(lengths) / len(lengths):,.1f}{info}{video}"
+        f"length {sum(lengths) / len(lengths):,.1f}{info}{baseline}{video}"
     )

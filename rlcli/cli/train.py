@@ -23,7 +23,7 @@ from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.config.composer import Composer, chosen_folder
 from rlcli.errors import UsageError
-from rlcli.formatting import counted, figure
+from rlcli.formatting import against_baseline, counted, figure
 
 
 def main(argv: Sequence[str]) -> int:
@@ -63,12 +63,16 @@ def print_summary(path: Path, result: dict[str, Any]) -> None:
     folder, seconds = shlex.quote(str(path)), result["train_seconds"]
     early = "" if result["ended_by"] == "steps" else f", ended by {result['ended_by']}"
     info = "".join(f", {name} {figure(value)}" for name, value in result["info"].items())
+    comparison = option = ""
+    if "baseline" in result:
+        comparison = f"{against_baseline(result)}\n"
+        option = f" baseline={shlex.quote(result['baseline'])}"
     print(
         f"Trained {result['steps']:,} steps in {seconds:,.1f} s "
         f"({result['steps'] / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}).\n"
         f"Return {figure(result['return_mean'])} (std {figure(result['return_std'])}) "
         f"over {counted(result['eval_episodes'], 'episode')}{info}.\n"
-        f"  rlcli eval {folder} episodes=100\n"
+        f"{comparison}  rlcli eval {folder} episodes=100{option}\n"
         f"  tensorboard --logdir {folder}"
     )
 

@@ -41,10 +41,13 @@ def written(value: Any) -> str:
     )
 
 
-def _import_path(value: Any) -> str:
+def _import_path(value: Any, separator: str = ".") -> str:
     """A run's config stores a class or a function by its name."""
     with suppress(ImportError, AttributeError, ValueError):
-        if pkgutil.resolve_name(path := f"{value.__module__}.{value.__qualname__}") == value:
+        if (
+            pkgutil.resolve_name(path := f"{value.__module__}{separator}{value.__qualname__}")
+            == value
+        ):
             return path
     raise UsageError(
         f"{value.__qualname__} cannot be imported by its name, so it cannot be stored in a run's "
@@ -62,7 +65,10 @@ def from_python(*groups: str | Iterable[str] | Mapping[str, Any]) -> list[str]:
     texts: list[str] = []
     for group in groups:
         if isinstance(group, Mapping):
-            texts += [f"{key}={written(value)}" for key, value in flatten(group).items()]
+            values = flatten(group)
+            if hasattr(function := values.get("baseline"), "__qualname__"):
+                values["baseline"] = _import_path(function, ":")  # with dots, it would be a folder
+            texts += [f"{key}={written(value)}" for key, value in values.items()]
         else:
             texts += [group] if isinstance(group, str) else group
     return texts

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -83,6 +84,9 @@ class Logger:
     def review(self, evaluation: "Evaluation") -> dict[str, float]:
         """Show an evaluation to the callbacks and the advisor, and return the metrics to write."""
         values = summarize(evaluation.episodes, "eval/")
+        if evaluation.baseline_returns:
+            values["eval/baseline_return"] = theirs = fmean(evaluation.baseline_returns)
+            values["eval/baseline_difference"] = evaluation.return_mean - theirs
         self._progress.last_eval = {"step": self._learner.source.steps} | values
         with fork_rng(self._learner.agent.device):
             for hook in self._hooks["eval"]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from rlcli.errors import UsageError, missing_extra, suggestion
 from rlcli.paths import user_path
-from rlcli.reports.comparison import RETURNS, Report, RunRow, compare
+from rlcli.reports.comparison import BASELINE_RETURN, RETURNS, Report, RunRow, compare
 from rlcli.reports.groups import env_of, is_under, partition
 from rlcli.reports.runs import Record, find_runs, logged_metrics, read_run
 from rlcli.reports.tables import as_csv
@@ -50,7 +50,7 @@ def make_report(folders: Sequence[Path], options: ReportOptions) -> Report:
     """Compare each env's runs on their own, since returns of different envs share no scale."""
     if options.metric in ("step", "seconds"):
         raise UsageError(f"metric={options.metric} is an axis. Name a curve, such as eval/return.")
-    metrics = (options.metric,) if options.metric else RETURNS
+    metrics = (options.metric,) if options.metric else (*RETURNS, BASELINE_RETURN)
     records = [read_run(path, metrics) for path in find_runs(map(user_path, folders))]
     if not records:
         raise UsageError(f"There is no run under {', '.join(map(str, folders))}.")

@@ -8,10 +8,11 @@ from itertools import permutations
 import numpy as np
 
 from rlcli.reports.groups import Cohort, cohorts, distinct, env_of
-from rlcli.reports.runs import Record, Status
+from rlcli.reports.runs import VALUE, Record, Status
 from rlcli.reports.statistics import AXES, Curve, Interval, curve, improvement, iqm, iqm_interval
 
 EVAL_RETURN, TRAIN_RETURN = RETURNS = "eval/return", "train/return"
+BASELINE_RETURN = "eval/baseline_return"
 LEADERS = 10  # the groups that get curves and are compared in pairs
 _SAME_BUDGET = 1.05  # equal budgets differ a little once rounded up to whole rollouts
 _FEW_SEEDS = 5
@@ -75,6 +76,7 @@ class Comparison:
     warnings: list[str]
     groups: list[Group]  # highest IQM first
     pairs: list[Pair]
+    baselines: dict[str, float]  # the mean return of each, over the runs that scored it
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,16 @@ def compare(
         where = "at their own ends" if step is None else f"at step {step:,}"
         budgets = f"{min(ends):,} to {max(ends):,} steps"
         warnings.insert(0, f"Budgets are unequal ({budgets}). Runs are compared {where}.")
-    return Comparison(env_of(records[0]), scored_by, step, unequal, warnings, groups, pairs)
+    env, baselines = env_of(records[0]), _baselines(basis)
+    return Comparison(env, scored_by, step, unequal, warnings, groups, pairs, baselines)
+
+
+def _baselines(records: Sequence[Record]) -> dict[str, float]:
+    returns: dict[str, list[float]] = {}
+    for run in records:
+        if (series := run.series.get(BASELINE_RETURN)) is not None:
+            returns.setdefault(str(run.settings.get("baseline")), []).append(series[VALUE, -1])
+    return {name: float(np.mean(values)) for name, values in returns.items()}
 
 
 def _basis(records: Collection[Record]) -> list[Record]:

@@ -27,6 +27,8 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     yield from (f"  {line}" for line in lined_up(rows, figures=slice(-1)))
     if more := len(comparison.groups) - len(shown):
         yield f"  ... and {more:,} more groups, in the page, the CSV files and --json"
+    for name, mean in comparison.baselines.items():
+        yield f"  baseline {name}: {figure(mean)}"
     for warning in comparison.warnings:
         yield f"  ! {warning}"
 

@@ -28,6 +28,7 @@ from rlcli.loop.episodes import Episodes, summarize
 from rlcli.loop.logger import Callback
 from rlcli.policy import Policy
 from rlcli.run import video
+from rlcli.run.players import Player, PolicyPlayer
 from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 
@@ -47,6 +48,7 @@ class Evaluation:
     cut_short: int  # how many of them the step cap ended
     step_cap: int
     clip: video.Clip | None  # if eval.video is on
+    baseline_returns: list[float] | None = None  # of the same episodes
 
     @property
     def returns(self) -> list[float]:
@@ -74,7 +76,16 @@ class Evaluator:
     worker processes. The policy stays in this one.
     """
 
-    def __init__(self, agent: Agent, maker: EnvMaker, settings: EvalSettings, seed: int) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        maker: EnvMaker,
+        settings: EvalSettings,
+        seed: int,
+        baseline: Player | None = None,
+    ) -> None:
+        self._baseline = baseline
+        self._baseline_returns: list[float] | None = None  # the episodes never change
         self._agent, self._maker, self._settings, self._seed = agent, maker, settings, seed
         self._count = _envs_at_once(maker, settings)
         # Copies that train in separate processes may need that here too.
@@ -163,6 +174,12 @@ class Evaluator:
     def _evaluate(self, **env_kwargs: Any) -> Evaluation:
         if self._workers:
             self._workers.on_wait = self._on_step
+        if self._baseline and self._baseline_returns is None:
+            with self._opened(self._count) as envs:
+                steps = self._play(
+                    envs, self._settings.episodes, self._step_cap(envs), self._baseline
+                )
+                self._baseline_returns = [float(x[1]) for x in sorted(chain.from_iterable(steps))]
         with self._opened(self._count, **env_kwargs) as envs:
             cap = self._step_cap(envs)
             played = chain.from_iterable(self._play(envs, self._settings.episodes, cap))
@@ -170,7 +187,7 @@ class Evaluator:
         episodes = Episodes(self._maker.settings.info_keys)
         episodes.add(*map(np.array, columns))
         clip = video.record_clip(self.render) if self._settings.video else None
-        return Evaluation(episodes, sum(cut_short), cap, clip)
+        return Evaluation(episodes, sum(cut_short), cap, clip, self._baseline_returns)
 
     @contextmanager
     def _opened(self, count: int, **env_kwargs: Any) -> Iterator[OpenEnvs]:
@@ -195,7 +212,7 @@ class Evaluator:
         return envs.apply(0, time_limit) or self._maker.settings.max_episode_steps or usual
 
     def _play(
-        self, envs: OpenEnvs, episodes: int, step_cap: int
+        self, envs: OpenEnvs, episodes: int, step_cap: int, player: Player | None = None
     ) -> Iterator[list[tuple[int, float, int, Any, bool]]]:
         """At each observation, yield the episodes just over: number, results, and if cut short.
 
@@ -203,7 +220,8 @@ class Evaluator:
         does not depend on how many alike envs play, and favours neither short episodes nor envs.
         A batched simulator plays in rounds, each from the seed of its first episode.
         """
-        policy, device, count = Policy(self._agent), self._agent.device, envs.count
+        player = player or PolicyPlayer("policy", Policy(self._agent))
+        device, count = self._agent.device, envs.count
         numbers = np.arange(count)  # of the episode that each env is in, or plays next
         playing = np.zeros(count, bool)
         returns, lengths = np.zeros(count), np.zeros(count, np.int64)
@@ -212,8 +230,10 @@ class Evaluator:
 
         def start() -> None:
             if len(rows := np.flatnonzero(~playing & (numbers < episodes))):
-                envs.reset(rows, [seeding.derive(self._seed, "eval", n) for n in numbers[rows]])
-                policy.reset(rows.tolist())
+                seeds = [seeding.derive(self._seed, "eval", n) for n in numbers[rows]]
+                envs.reset(rows, seeds)
+                for row, seed in zip(rows.tolist(), seeds, strict=True):
+                    player.begin(row, seed)
                 playing[rows], returns[rows], lengths[rows] = True, 0, 0
                 envs.check(ended=np.flatnonzero(~playing))
 
@@ -221,12 +241,13 @@ class Evaluator:
         yield []
         while len(rows := playing.nonzero()[0]):
             self._on_step()
+            moving = np.arange(count) if envs.is_batched else rows
             if self._settings.deterministic:
-                actions = policy.act_on_frames(envs.frames, True)
+                actions = player.act(envs.frames, moving, True)
             else:  # with seeds of their own, since envs may draw from torch's generator, or seed it
                 theirs = rng.get_torch_state(device)
                 rng.seed_torch(device, action_seeds.getrandbits(32))
-                actions = policy.act_on_frames(envs.frames, False)
+                actions = player.act(envs.frames, moving, False)
                 rng.set_torch_state(device, theirs)
             ended = ~playing
             if endings := envs.step(actions, rows):
@@ -258,17 +279,4 @@ def _envs_at_once(maker: EnvMaker, settings: EvalSettings) -> int:
 
 def require_fit(spaces: Spaces, maker: EnvMaker, settings: EvalSettings) -> None:
     """Refuse an env that a policy for `spaces` cannot play."""
-    other = maker.spaces(_envs_at_once(maker, settings))
-    ours, theirs = (
-        [(p.name, p.shape, p.options) for p in s.observation_parts] for s in (spaces, other)
-    )
-    if ours != theirs or spaces.action != other.action or spaces.masked != other.masked:
-        raise UsageError(
-            f"The policy does not fit {maker.name}. It was made for {_describe(spaces)}; "
-            f"the env has {_describe(other)}."
-        )
-
-
-def _describe(spaces: Spaces) -> str:
-    shapes = ", ".join(f"{part.name} {list(part.shape)}" for part in spaces.observation_parts)
-    return f"{shapes} and {'masked ' if spaces.masked else ''}actions {spaces.action}"
+    spaces.require_fit(maker.spaces(_envs_at_once(maker, settings)), maker.name)

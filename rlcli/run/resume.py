@@ -81,7 +81,7 @@ def resume(
         if not start.checkpoint:
             trust.require_for_weights(stored, folder.path, trusted)
 
-        plan = make_plan(settings, overrides, factory, callbacks, resumed=True)
+        plan = make_plan(settings, overrides, factory, callbacks, resumed=True, trusted=trusted)
         edits = edited(folder.read_starts()[-1].code, plan.code)
         with set_up(plan if start.checkpoint else start_from_weights(plan)) as setup:
             checkpointer = Checkpointer(setup, run_path)

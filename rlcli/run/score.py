@@ -1,12 +1,10 @@
 """Scoring a checkpoint on fresh episodes."""
 
-import math
 import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +16,7 @@ from rlcli.envs.maker import EnvFactory, EnvMaker, name_of
 from rlcli.errors import UsageError
 from rlcli.run import evaluation, video
 from rlcli.run.auto import choose_device
+from rlcli.run.baseline import compare, confidence_interval, open_baseline
 from rlcli.run.load import load_agent
 from rlcli.settings import Auto, Count, NonNegativeInt, PositiveFraction, Section, dotted
 from rlcli.settings.checking import parse
@@ -38,6 +37,7 @@ class EvalOptions(Section):
     num_envs: Count | Auto | None = None
     max_steps: Count | Auto | None = None
     cvar: PositiveFraction | None = None
+    baseline: str | None = None  # none, whatever training had
     env: EvalEnvSettings = EvalEnvSettings()
     video: bool = False
     out: str | None = None
@@ -71,6 +71,9 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     agent = load_agent(checkpoint, options.trust, changes)
     maker = _env_maker(config, options, factory)
     evaluation.require_fit(agent.blueprint.spaces, maker, config.eval)
+    baseline = None
+    if options.baseline:
+        baseline = open_baseline(options.baseline, agent.blueprint.spaces, maker, options.trust)
     if options.render:
         video.require_window(maker, "render=human")
     if options.video:
@@ -82,13 +85,16 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     seed = seeding.derive(options.seed, "rlcli eval")
     shown: dict[str, Any] = {"render_mode": options.render} if options.render else {}
     video_path = _video_path(checkpoint, maker, options) if options.video else None
-    evaluator = evaluation.Evaluator(agent, maker, replace(config.eval, every=0, video=False), seed)
+    settings = replace(config.eval, every=0, video=False)
+    evaluator = evaluation.Evaluator(agent, maker, settings, seed, baseline)
     with computing(device, threads), closing(evaluator):
         agent.to(device)
         if video_path:
             write_output(video_path, video.record_mp4(evaluator.render))
         played = evaluator.after_training(lambda: None, **shown)
-    returns = played.returns
+    returns, paired = played.returns, {}
+    if baseline and (theirs := played.baseline_returns):
+        paired = compare(baseline.name, returns, theirs) | {"baseline_returns": theirs}
     return {
         "checkpoint": str(checkpoint.path),
         "step": checkpoint.policy["step"],
@@ -102,7 +108,7 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
         "step_cap": played.step_cap,
         "info": played.info,
         "video": video_path and str(video_path),
-    }
+    } | paired
 
 
 def _changes(options: EvalOptions, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -136,13 +142,3 @@ def _video_path(checkpoint: Checkpoint, maker: EnvMaker, options: EvalOptions) -
     env = re.sub(r"[^\w.-]+", "-", maker.name).strip("-")
     name = f"{env}_step{checkpoint.policy['step']:d}_seed{options.seed}.mp4"
     return home_of(checkpoint.path) / "videos" / name
-
-
-def confidence_interval(values: list[float]) -> list[float] | None:
-    """Student's 95% interval for the mean. One value gives none."""
-    if len(values) < 2:
-        return None
-    from scipy.special import stdtrit
-
-    half_width = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-    return [fmean(values) - half_width, fmean(values) + half_width]

@@ -29,8 +29,10 @@ from rlcli.loop.tensor_source import TensorSource
 from rlcli.machine import require_memory
 from rlcli.run import migration
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
+from rlcli.run.baseline import open_baseline
 from rlcli.run.build import algorithm, build_agent, declarations, head_settings, reject_ineffective
 from rlcli.run.evaluation import require_fit
+from rlcli.run.players import Player
 from rlcli.run.video import require_frames
 from rlcli.settings import Initializes, dotted
 from rlcli.settings.checking import parse
@@ -59,6 +61,7 @@ class Plan:
     device: torch.device
     work: int  # see `_work`
     code: Fingerprint  # of the user's modules
+    baseline: Player | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ def make_plan(
     factory: EnvFactory | None = None,
     callbacks: Sequence[Callback] = (),
     resumed: bool = False,
+    trusted: bool = False,
 ) -> Plan:
     """Raise UsageError for whatever is wrong with `settings`. The user set the keys in `typed`."""
     config = parse(Config, settings)
@@ -101,7 +105,11 @@ def make_plan(
     config = replace(config, env=maker.settings)
     if adapted := conditional(settings, spaces.traits):
         config = parse(Config, dotted.updated(asdict(config), adapted))
-    config = replace(config, head=head_settings(config, spaces))
+    config, baseline = replace(config, head=head_settings(config, spaces)), None
+    if config.baseline:
+        with fork_rng(_CPU):  # building another run's networks draws random numbers
+            baseline = open_baseline(config.baseline, spaces, eval_maker, config.trust or trusted)
+        config = replace(config, baseline=baseline.name)
     seed_torch(_CPU, seeding.derive(config.seed, "torch"))
     with computing(_CPU, threads=1):  # the same weights whatever trains them
         agent = build_agent(config, spaces)
@@ -111,7 +119,7 @@ def make_plan(
     _require_batch_memory(agent, rows)
     work = _work(agent, rows, length)
     device = choose_device(config.device, work)
-    return Plan(config, maker, eval_maker, agent, callbacks, device, work, code)
+    return Plan(config, maker, eval_maker, agent, callbacks, device, work, code, baseline)
 
 
 def start_from_weights(plan: Plan, typed: Collection[str] = ()) -> Plan:

@@ -14,6 +14,7 @@ from rlcli.config.job import Job
 from rlcli.config.presets import WHEN, conditional
 from rlcli.config.writing import written
 from rlcli.console import say, stopwatch
+from rlcli.engine.rng import fork_rng
 from rlcli.envs import spare
 from rlcli.envs.maker import EnvFactory
 from rlcli.errors import RunError
@@ -24,8 +25,10 @@ from rlcli.loop.hints import Advisor
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, Logger, hooks_of
 from rlcli.paths import user_path
+from rlcli.run.baseline import compare
 from rlcli.run.checkpointer import Checkpointer
 from rlcli.run.evaluation import Evaluation, Evaluator
+from rlcli.run.players import FunctionPlayer
 from rlcli.run.result import Run
 from rlcli.run.setup import Plan, Setup, make_plan, set_up, start_from_weights
 from rlcli.settings.schema import Config
@@ -122,6 +125,7 @@ def run_to_end(
     _report_inputs(plan.agent.blueprint.spaces)
     if not learner.planned_updates:
         say("Nothing will be learned, since the run ends before its first update. Raise steps.")
+    _try_baseline(setup)
     home = folder.path.absolute()  # an env may change the working folder
     (home / FAILURE).unlink(missing_ok=True)
     if settled["compile"]:
@@ -140,7 +144,8 @@ def _train(
 ) -> dict[str, Any]:
     plan, config, learner = setup.plan, setup.plan.config, setup.learner
     advisor = Advisor(config, learner, progress.trend, progress.hints_told)
-    with closing(Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed)) as evaluator:
+    evaluator = Evaluator(plan.agent, plan.eval_maker, config.eval, config.seed, plan.baseline)
+    with closing(evaluator):
         hooks = {
             name: evaluator.following([x[name] for x in map(hooks_of, plan.callbacks) if name in x])
             for name in ("log", "eval", "end")
@@ -150,6 +155,8 @@ def _train(
         with closing(logger), closing(events):
             evaluation = trainer.train(learner, events)
     result = _result(learner, progress, evaluation) | {"hints": advisor.conclude(progress.ended_by)}
+    if plan.baseline and evaluation.baseline_returns:
+        result |= compare(plan.baseline.name, evaluation.returns, evaluation.baseline_returns)
     write_json(home / RESULT, result)
     try:
         logger.announce_end(evaluation, result)
@@ -172,6 +179,14 @@ def _result(learner: Learner, progress: Progress, evaluation: Evaluation) -> dic
         "eval_cut_short": evaluation.cut_short,
         "info": evaluation.info,
     }
+
+
+def _try_baseline(setup: Setup) -> None:
+    """On one observation now, so that a slip in a function does not wait for an evaluation."""
+    if isinstance(baseline := setup.plan.baseline, FunctionPlayer):
+        frames = {name: stack[:, -1] for name, stack in setup.source.history.obs.items()}
+        with fork_rng(setup.plan.device):
+            baseline.choose(frames, 0)
 
 
 def _report_inputs(spaces: Spaces) -> None:

@@ -99,6 +99,7 @@ class Config(Section):
     algo: dict[str, Any]
     head: Fixed[dict[str, Any]]
     encoder: Fixed[dict[str, Any]]
+    baseline: str | None = None
     preset: Fixed[str | None] = None
     when: dict[str, Any] | None = None  # a preset's settings for some kinds of env; never stored
     reinitialized: Fixed[list[str] | None] = None  # the settings that beat init_from's weights

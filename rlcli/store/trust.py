@@ -131,6 +131,8 @@ def _named(node: Any, keys: tuple[str, ...]) -> Iterator[str]:
 def _is_import(text: str, keys: tuple[str, ...]) -> bool:
     if keys[-1] in (TARGET, "wrappers", "callbacks"):
         return (keys, text) != (("head", TARGET), "auto")
+    if keys == ("baseline",):  # or else it is a run, which is checked as it is opened
+        return bool(finder.NAMES_A_MODULE.fullmatch(text))
     if keys[-1] in ("id", "env_id"):  # Gymnasium imports what stands before the colon
         return ":" in text
     # Any setting of a network may take a class, so no list of such settings has to be kept whole.

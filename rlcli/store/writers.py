@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
+from tensorboard.plugins.custom_scalar.metadata import CONFIG_SUMMARY_TAG, create_summary_metadata
+from tensorboard.util.tensor_util import make_tensor_proto
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -55,6 +58,8 @@ def open_writers(
     tensorboard = TensorBoardWriter(run_path, step + 1 if sizes else 0)
     if not sizes:
         tensorboard.hparams(config)
+    if config.get("baseline"):
+        tensorboard.overlay("return and baseline", "^eval/return$", "^eval/baseline_return$")
     return [JsonLinesWriter(run_path), tensorboard]
 
 
@@ -102,6 +107,13 @@ class TensorBoardWriter(_FileWriter):
         flat = dotted.flatten(config).items()
         plain = {k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in flat}
         self._write(summary=hparams_pb(plain))
+
+    def overlay(self, title: str, *tags: str) -> None:
+        """Draw some scalars in one chart, under Custom Scalars."""
+        chart = {"title": title, "multiline": {"tag": tags}}
+        layout = Layout(category=[{"title": title, "chart": [chart]}]).SerializeToString()
+        value = {"tensor": make_tensor_proto(layout), "metadata": create_summary_metadata()}
+        self._write(summary={"value": [{"tag": CONFIG_SUMMARY_TAG} | value]})
 
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
         copies = {copy: values[tag] for tag, copy in _OVERVIEW.items() if tag in values}

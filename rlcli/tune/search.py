@@ -45,6 +45,7 @@ _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one
 OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset", "log.trackers")  # never searched, nor in a preset
 # Settings newer than stored studies, with the values at which they change nothing, nor the name.
 _ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
+    "": [("baseline", None)],  # in no group
     "algo": [
         *[("unit_weights", False), ("residual", False), ("critic_bins", None)],
         *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
@@ -70,8 +71,10 @@ def study_name(job: Job, space: Space) -> str:
     if job.config["eval"]["every"] == "auto":  # whose place 25,000 once had
         job = replace(job, config=dotted.updated(job.config, {"eval.every": 25_000}))
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
+    learning = {k: v for k, v in learning.items() if (k, v) not in _ADDED_SETTINGS[""]}
     for group, neutral in _ADDED_SETTINGS.items():
-        learning[group] = {k: v for k, v in learning[group].items() if (k, v) not in neutral}
+        if group:
+            learning[group] = {k: v for k, v in learning[group].items() if (k, v) not in neutral}
     learning["log"] = {key: value for key, value in learning["log"].items() if key != "trackers"}
     return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
 
