@@ -1,6 +1,7 @@
 """A trained agent as users call it: raw observations in, NumPy out."""
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,9 @@ from rlcli.engine.weights import load_weights, networks, split_state
 from rlcli.envs.frames import each_action, flat_mask
 from rlcli.errors import UsageError
 from rlcli.history import History
+from rlcli.paths import user_path
 from rlcli.spaces import MASK, Arrays, Part, join
+from rlcli.store.manager import save_policy
 
 if TYPE_CHECKING:
     from rlcli.algos import Agent
@@ -38,7 +41,9 @@ class Policy:
     episode and leave it there, so call them before `act` if the policy has an RNN or stacks frames.
     """
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: "Agent", config: dict[str, Any] | None = None, step: int = 0) -> None:
+        """`config` and `step` are those of its run, which `save` needs."""
+        self._config, self._step = config, step
         self.agent, self.spaces = agent, agent.blueprint.spaces
         self._device = agent.device
         self._needs_past = agent.is_recurrent or self.spaces.frame_stack > 1
@@ -119,6 +124,12 @@ class Policy:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         load_weights(self.agent, {name: torch.tensor(array) for name, array in weights.items()})
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint folder that `load`, `eval`, `export` and `init_from` open."""
+        if self._config is None:
+            raise UsageError("Only a policy from rlcli.load or from a callback can be saved.")
+        save_policy(user_path(path), policy_part(self.agent, self._config, self._step))
+
     def __str__(self) -> str:
         return "\n".join(f"{name}: {network}" for name, network in networks(self.agent).items())
 
@@ -190,6 +201,17 @@ class Policy:
     def _unscaled(self, values: Tensor) -> np.ndarray:
         moments = self.agent.return_moments
         return (values if moments is None else values / moments.scale).numpy(force=True)
+
+
+def policy_part(agent: "Agent", config: dict[str, Any], step: int) -> dict[str, Any]:
+    """The part of a checkpoint that acting needs."""
+    return {
+        "step": step,
+        "eval_return": None,
+        "config": config,
+        "spaces": agent.blueprint.spaces.to_data(),
+        "weights": split_state(agent)[0],
+    }
 
 
 def _arrays(tensors: Tensors) -> Arrays:

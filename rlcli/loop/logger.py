@@ -105,7 +105,7 @@ class Logger:
             step=self._learner.source.steps,
             metrics=dict(values),
             episodes=list(episodes),
-            policy=Policy(self._learner.agent),
+            policy=Policy(self._learner.agent, self._config, self._learner.source.steps),
             stop=self._stop,
             path=self._path,
             config=deepcopy(self._config),

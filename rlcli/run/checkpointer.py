@@ -16,6 +16,7 @@ from rlcli.engine.weights import split_state
 from rlcli.errors import UsageError
 from rlcli.loop.logger import Callback
 from rlcli.loop.stop import diverged
+from rlcli.policy import policy_part
 from rlcli.run import migration
 from rlcli.run.setup import Setup
 from rlcli.settings.checking import parse
@@ -97,13 +98,7 @@ class Checkpointer:
             self._best_return = eval_return
 
     def _policy(self) -> dict[str, Any]:
-        return {
-            "step": self._source.steps,
-            "eval_return": None,
-            "config": self._setup.settled,
-            "spaces": self._agent.blueprint.spaces.to_data(),
-            "weights": split_state(self._agent)[0],
-        }
+        return policy_part(self._agent, self._setup.settled, self._source.steps)
 
     def _state_of(self, owner: Any, name: str, otherwise: str) -> Any:
         """The `state_dict` of the user's code, whose failure is no reason to lose a checkpoint."""

@@ -27,8 +27,9 @@ def load(
     trust: bool = False,
 ) -> Policy:
     """The policy in a checkpoint, or in a run's "latest", its "best" or the one at a step."""
-    agent = load_agent(find_checkpoint(os.fspath(path), checkpoint, trust), trust)
-    return Policy(agent.to(choose_device(device, work=0)))
+    found = find_checkpoint(os.fspath(path), checkpoint, trust)
+    agent = load_agent(found, trust).to(choose_device(device, work=0))
+    return Policy(agent, found.policy["config"], found.policy["step"])
 
 
 def load_agent(checkpoint: Checkpoint, trust: bool, changes: Mapping[str, Any] = {}) -> Agent:

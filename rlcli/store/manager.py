@@ -12,11 +12,12 @@ from rlcli.errors import UsageError
 from rlcli.paths import user_path
 from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, write_checkpoint
 from rlcli.store.files import require_plain, sync
-from rlcli.store.folder import CONFIG
+from rlcli.store.folder import CONFIG, writing
 from rlcli.store.trust import is_own
 from rlcli.user_modules.ownership import claim, is_strangers
 
 BEST = "best"
+_POLICY_FILES = {MANIFEST, "policy.json", "policy.safetensors"}
 _SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
 _OTHER_FILES = {
     ".zip": "If it holds a run, unpack it. If it is a Stable-Baselines3 model, rlcli cannot read "
@@ -38,18 +39,7 @@ class CheckpointManager:
         return [Checkpoint(path, self._run_path) for path in paths]
 
     def add(self, name: str, parts: dict[str, Any], segments: Sequence[Segment] = ()) -> None:
-        final, draft, replaced = (self.folder / n for n in (name, f".{name}.draft", f".{name}.old"))
-        draft.mkdir(parents=True)
-        try:
-            write_checkpoint(draft, parts, segments)
-        except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)  # free the space, since the disk may be full
-            raise
-        if final.exists():
-            final.rename(replaced)
-        draft.rename(final)
-        sync(self.folder, self._run_path)  # the latter may have gained its two folders
-        shutil.rmtree(replaced, ignore_errors=True)
+        _replace_checkpoint(self.folder / name, parts, segments)
 
     def prune(self, keep: int) -> None:
         checkpoints = self.newest_first()
@@ -105,6 +95,36 @@ class CheckpointManager:
                 path.rename(final)
         for path in [*self.folder.glob(".*.old"), *self.folder.glob(".*.draft")]:
             shutil.rmtree(path)
+
+
+def _replace_checkpoint(final: Path, parts: dict[str, Any], segments: Sequence[Segment]) -> None:
+    draft, replaced = (final.with_name(f".{final.name}.{state}") for state in ("draft", "old"))
+    draft.mkdir(parents=True)
+    try:
+        write_checkpoint(draft, parts, segments)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)  # free the space, since the disk may be full
+        raise
+    if final.exists():
+        final.rename(replaced)
+    draft.rename(final)
+    sync(final.parent, final.parent.parent)  # a run may have gained its two folders
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def save_policy(path: Path, policy: dict[str, Any]) -> None:
+    """Write a checkpoint that stands alone. It replaces only another such."""
+    path = path.resolve()
+    if path.parent.name == "checkpoints" and (path.parent.parent / CONFIG).exists():
+        raise UsageError(f"{path} would be among a run's own checkpoints. Save it elsewhere.")
+    with writing(path):
+        if path.exists() and {file.name for file in path.iterdir()} not in (set(), _POLICY_FILES):
+            raise UsageError(
+                f"{path} holds something other than a saved policy. Name a new folder."
+            )
+        for state in "draft", "old":  # left by a kill
+            shutil.rmtree(path.with_name(f".{path.name}.{state}"), ignore_errors=True)
+        _replace_checkpoint(path, {"policy": policy}, ())
 
 
 def is_checkpoint(path: Path) -> bool:
