@@ -18,6 +18,7 @@ from rlcli.cli import COMMANDS
 from rlcli.config.composer import Composer
 from rlcli.exports import ExportOptions
 from rlcli.reports import ReportOptions
+from rlcli.run.record import RecordOptions
 from rlcli.run.score import EvalOptions
 from rlcli.settings import dotted
 from rlcli.tune.search import Options as TuneOptions
@@ -33,6 +34,7 @@ SHORTENED = {
     "tune": SHORT_RUN | {"trials": 1, "confirm": 1, "seeds": 1, "workers": 1},
     "resume": {"steps": 2 * SHORT_RUN["steps"]},
     "eval": {"episodes": 2},
+    "record": {"episodes": 3},
 }
 
 # What is left out, and why. Such an rlcli command is composed, which starts and contacts nothing.
@@ -167,6 +169,7 @@ def test_every_command_has_a_section_with_its_arguments():
     options = {
         "eval": EvalOptions,
         "export": ExportOptions,
+        "record": RecordOptions,
         "report": ReportOptions,
         "tune": TuneOptions,
     }

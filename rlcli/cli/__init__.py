@@ -5,6 +5,7 @@ COMMANDS = {
     "train": "train an agent: rlcli train algo=sac env=Pendulum (-m sweeps)",
     "resume": "continue a run or a sweep exactly where it stopped",
     "eval": "score checkpoints on fresh episodes",
+    "record": "write a policy's episodes as a Minari dataset",
     "export": "write a policy as an ONNX file",
     "report": "compare runs, with error bars",
     "tune": "search for better settings, and write them as a preset",

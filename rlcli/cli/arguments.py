@@ -22,6 +22,13 @@ def read_arguments(
     if has_json:
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
     flags = read_flags(parser, argv)
+    if folders == "POLICY":  # which need not be on disk
+        from rlcli.config.overrides import values_of
+
+        paths, settings = split_words(flags.words)
+        if len(paths) != 1:
+            raise UsageError(f"rlcli {command} takes one POLICY. See rlcli {command} --help.")
+        return paths, values_of(settings), flags.json
     paths, values = paths_and_values(flags.words, command, many=folders.endswith("..."))
     return paths, values, has_json and flags.json
 

@@ -29,6 +29,7 @@ from rlcli.loop.logger import Callback
 from rlcli.policy import Policy
 from rlcli.run import video
 from rlcli.run.players import Player, PolicyPlayer
+from rlcli.settings import Auto
 from rlcli.settings.schema import EvalSettings
 from rlcli.spaces import Spaces
 
@@ -206,10 +207,7 @@ class Evaluator:
             raise RunError(f"{self._maker.name}, in evaluation: {fault.problem}.") from None
 
     def _step_cap(self, envs: OpenEnvs) -> int:
-        if self._settings.max_steps != "auto":
-            return self._settings.max_steps
-        usual = _ATARI_STEP_CAP if self._maker.family == "Atari" else _STEP_CAP
-        return envs.apply(0, time_limit) or self._maker.settings.max_episode_steps or usual
+        return step_cap_of(envs, self._maker, self._settings.max_steps)
 
     def _play(
         self, envs: OpenEnvs, episodes: int, step_cap: int, player: Player | None = None
@@ -265,6 +263,13 @@ class Evaluator:
             if finished and not (envs.is_batched and playing.any()):
                 start()
             yield finished
+
+
+def step_cap_of(envs: OpenEnvs, maker: EnvMaker, max_steps: int | Auto) -> int:
+    if max_steps != "auto":
+        return max_steps
+    usual = _ATARI_STEP_CAP if maker.family == "Atari" else _STEP_CAP
+    return envs.apply(0, time_limit) or maker.settings.max_episode_steps or usual
 
 
 def _envs_at_once(maker: EnvMaker, settings: EvalSettings) -> int:

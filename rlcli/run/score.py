@@ -69,7 +69,7 @@ def evaluate(path: Path, options: EvalOptions, factory: EnvFactory | None = None
     changes = _changes(options, checkpoint)
     config = parse(Config, dotted.updated(stored, changes))
     agent = load_agent(checkpoint, options.trust, changes)
-    maker = _env_maker(config, options, factory)
+    maker = env_maker(config, options.env, factory)
     evaluation.require_fit(agent.blueprint.spaces, maker, config.eval)
     baseline = None
     if options.baseline:
@@ -127,10 +127,12 @@ def _changes(options: EvalOptions, checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: value for key, value in chosen.items() if value is not None}
 
 
-def _env_maker(config: Config, options: EvalOptions, factory: EnvFactory | None) -> EnvMaker:
-    """The options beat training's evaluation env, which beats its training env."""
-    settings = options.env.over(config.eval.env.over(config.env))
-    is_stored = options.env.id is None and options.env.wrappers is None
+def env_maker(
+    config: Config, chosen: EvalEnvSettings, factory: EnvFactory | None = None
+) -> EnvMaker:
+    """What is `chosen` beats training's evaluation env, which beats its training env."""
+    settings = chosen.over(config.eval.env.over(config.env))
+    is_stored = chosen.id is None and chosen.wrappers is None
     if factory is None or (config.eval.env.id and name_of(factory) == config.env.id):
         return EnvMaker(settings, stored=is_stored)
     return EnvMaker(replace(settings, id=name_of(factory)), factory, is_stored)
