@@ -20,6 +20,7 @@ Keys: TypeAlias = tuple[Any, ...]
 ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]
 
 MASK = "action_mask"  # travels with the observation, under this name
+ACHIEVED, DESIRED = "observation.achieved_goal", "observation.desired_goal"  # of a goal env
 MAX_OPTIONS = 1_000_000  # in one discrete part: each option is an input or output of a network
 DLPACK_CPU = 1  # its code for host memory
 _MIN_IMAGE_SIDE = 16

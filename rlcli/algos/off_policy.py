@@ -9,7 +9,8 @@ from msgspec import Meta
 from torch import Tensor
 
 from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors, Update
-from rlcli.buffers.feeds import feed_for
+from rlcli.buffers.feeds import Excerpt, Feed, feed_for
+from rlcli.buffers.hindsight import Goals, Hindsight
 from rlcli.buffers.prioritized import PrioritizedSampler
 from rlcli.buffers.replay import Replay, Transitions, UniformSampler
 from rlcli.buffers.sequences import Sequences
@@ -17,14 +18,24 @@ from rlcli.console import say
 from rlcli.engine.backend import Backend
 from rlcli.engine.cuda import gpu
 from rlcli.engine.knob import Knob
+from rlcli.envs.goals import GoalJudge
 from rlcli.errors import UsageError
 from rlcli.loop.learner import ERRORS, Learner
 from rlcli.loop.normalizers import Normalizers
-from rlcli.loop.sources import Source
+from rlcli.loop.sources import EnvSource, Source
 from rlcli.loop.stop import StopRequest
 from rlcli.nets.moments import BoundedMoments, Moments
 from rlcli.nets.trunk import IMAGES
-from rlcli.settings import Count, Fixed, Fraction, Needs, NonNegativeInt, Positive, PositiveFraction
+from rlcli.settings import (
+    Auto,
+    Count,
+    Fixed,
+    Fraction,
+    Needs,
+    NonNegativeInt,
+    Positive,
+    PositiveFraction,
+)
 
 __all__ = ["ERRORS", "OffPolicy", "OffPolicySettings", "Update"]
 
@@ -39,6 +50,7 @@ _BOUNDED = Needs(
     lambda agent: agent.return_moments or getattr(agent.settings, "critic_bins", None),
 )
 _PRIORITIZED = Needs("algo.prioritized=true", lambda agent: agent.settings.prioritized)
+_HINDSIGHT = Needs("algo.hindsight on a goal env", lambda agent: agent.settings.hindsight)
 
 
 class OffPolicySettings(AgentSettings):
@@ -54,6 +66,9 @@ class OffPolicySettings(AgentSettings):
     prioritized: Fixed[bool]
     priority_alpha: Annotated[Fraction, _PRIORITIZED]
     priority_beta: Annotated[Fraction, _PRIORITIZED]
+    hindsight: Fixed[bool | Auto] = False
+    hindsight_goals: Annotated[Goals, _HINDSIGHT] = "future"
+    hindsight_fraction: Annotated[Fraction, _HINDSIGHT] = 0.8
 
 
 class ReplayLearner(Learner):
@@ -68,7 +83,8 @@ class ReplayLearner(Learner):
         period = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self.num_envs)
         self.normalizers = Normalizers(agent, step, period)
         burn_in = agent.burn_in if agent.is_recurrent else None
-        self.replay = Replay(spaces, step.choice["action"], settings.buffer_size, burn_in)
+        action, keeps_ends = step.choice["action"], settings.hindsight is True
+        self.replay = Replay(spaces, action, settings.buffer_size, burn_in, keeps_ends)
 
         samples = math.ceil(settings.batch_size / agent.sequence_length)
         self.sampler = UniformSampler(self.replay, samples, self.rng)
@@ -76,8 +92,7 @@ class ReplayLearner(Learner):
             alpha, beta = settings.priority_alpha, settings.priority_beta
             self.sampler = PrioritizedSampler(self.replay, samples, self.rng, alpha, beta)
             self.follows_budget |= beta < 1
-        reach = spaces.frame_stack - 1 + agent.burn_in, agent.sequence_length - 1 + settings.n_step
-        self.feed = feed_for(self.replay, self.sampler.slots, backend.device, reach)
+        self.feed = self._make_feed()
         self.bind_updates(self._batch, self.feed.slots, self.sampler.weights)
 
         self.budget = math.ceil(steps / self.num_envs) * self.num_envs
@@ -85,6 +100,17 @@ class ReplayLearner(Learner):
         self.planned_updates = int(learning_steps * settings.updates_per_step)
         self._owed = 0.0  # updates, a fraction of one included
         self._refilled_at = 0
+
+    def _make_feed(self) -> Feed:
+        agent, settings, spaces = self.agent, self.agent.settings, self.agent.blueprint.spaces
+        reach = spaces.frame_stack - 1 + agent.burn_in, agent.sequence_length - 1 + settings.n_step
+        arguments = self.replay, self.sampler.slots, self.backend.device, reach
+        hindsight = None
+        if settings.hindsight is True:
+            assert isinstance(self.source, EnvSource)
+            judge, goals = GoalJudge(self.source.envs, spaces), settings.hindsight_goals
+            hindsight = Hindsight(self.replay, judge, goals, settings.hindsight_fraction, self.rng)
+        return Excerpt(*arguments, hindsight) if hindsight else feed_for(*arguments)
 
     def _batch(self, slots: Tensor, weights: Tensor) -> Transitions:
         agent = self.agent
@@ -112,7 +138,7 @@ class ReplayLearner(Learner):
         while self._owed > 1 - 1e-6 and not stop.signum:
             self._owed -= 1
             self.sampler.draw(min(1.0, steps / self.budget))
-            self.feed.deliver()
+            self.feed.deliver_for_update()
             for step in self.update():
                 if step.errors is not None:
                     self.sampler.report(step.errors)

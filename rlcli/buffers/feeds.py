@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from rlcli.buffers.columns import Columns
+from rlcli.buffers.hindsight import Hindsight
 from rlcli.buffers.replay import Reader, Replay
 from rlcli.console import say
 from rlcli.engine.cuda import gpu
@@ -24,6 +25,10 @@ class Feed:
 
     def deliver(self) -> None:
         pass
+
+    def deliver_for_update(self) -> None:
+        """As `deliver`, with any changes that take random draws."""
+        self.deliver()
 
 
 class Mirror(Feed):
@@ -48,27 +53,45 @@ class Mirror(Feed):
 
 
 class Excerpt(Feed):
-    """The buffer stays on the host. Each drawn slot is sent with its neighbours, laid in a row."""
+    """The buffer stays on the host. Each drawn slot is sent with its neighbours, laid in a row.
+
+    Since those are copies, they can be relabelled on the way, and no update need know of it.
+    """
 
     def __init__(
-        self, replay: Replay, drawn: np.ndarray, device: torch.device, reach: tuple[int, int]
+        self,
+        replay: Replay,
+        drawn: np.ndarray,
+        device: torch.device,
+        reach: tuple[int, int],
+        hindsight: Hindsight | None = None,
     ) -> None:
-        self._source, self._drawn = Reader(replay, replay.columns.tensors), torch.from_numpy(drawn)
+        self._drawn, self._hindsight = drawn, hindsight
         self._before, self._after = reach
-        span = self._before + 1 + self._after
-        columns = Columns(replay.arrays, len(drawn) * span, "A batch", "Lower algo.batch_size.")
+        rows, span = len(drawn), self._before + 1 + self._after
+        columns = Columns(replay.arrays, rows * span, "A batch", "Lower algo.batch_size.")
         columns.mirror_on(device)
-        super().__init__(replay, columns, np.arange(len(drawn)) * span + self._before)
+        super().__init__(replay, columns, np.arange(rows) * span + self._before)
+        self._windows = {k: v.reshape(rows, span, *v.shape[1:]) for k, v in columns.arrays.items()}
 
     def deliver(self) -> None:
-        source, drawn = self._source, self._drawn
-        path = [*source.before(drawn, self._before), *source.onward(drawn, self._after)]
-        slots = torch.stack(path, 1).flatten().numpy()
-        for name, array in self._columns.arrays.items():
-            np.take(self._replay.arrays[name], slots, 0, out=array, mode="clip")  # unbuffered
-            if name in ("ahead", "behind"):
-                array[:] = array != 0  # neighbours in time are now one slot apart
+        self._copy(self._replay, self._drawn, slice(len(self._drawn)))
         self._columns.upload()
+
+    def deliver_for_update(self) -> None:
+        self._copy(self._replay, self._drawn, slice(len(self._drawn)))
+        if self._hindsight:
+            self._hindsight.relabel(self._drawn, self._windows)
+        self._columns.upload()
+
+    def _copy(self, replay: Replay, drawn: np.ndarray, rows: slice) -> None:
+        source, starts = Reader(replay, replay.columns.tensors), torch.from_numpy(drawn)
+        path = [*source.before(starts, self._before), *source.onward(starts, self._after)]
+        slots = torch.stack(path, 1).numpy()
+        for name, windows in self._windows.items():
+            np.take(replay.arrays[name], slots, 0, out=windows[rows], mode="clip")  # unbuffered
+            if name in ("ahead", "behind"):
+                windows[rows] = windows[rows] != 0  # neighbours in time are now one slot apart
 
 
 def feed_for(

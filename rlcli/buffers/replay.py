@@ -28,9 +28,18 @@ class Replay:
     """Positions count every slot ever written; a position's slot is that modulo the capacity."""
 
     def __init__(
-        self, spaces: Spaces, action: np.ndarray, size: int, burn_in: int | None = None
+        self,
+        spaces: Spaces,
+        action: np.ndarray,
+        size: int,
+        burn_in: int | None = None,
+        keeps_ends: bool = False,
     ) -> None:
-        """`action` is an example for all envs; `burn_in` is for sequence replay."""
+        """`action` is an example for all envs; `burn_in` is for sequence replay.
+
+        With `keeps_ends`, a termination's last frame is stored too, as a time limit's always is.
+        """
+        self._keeps_ends = keeps_ends
         self.num_envs, self.frame_stack = len(action), spaces.frame_stack
         if size < 2 * self.num_envs:  # final frames could crowd out every transition
             raise UsageError(
@@ -42,7 +51,7 @@ class Replay:
         link = np.zeros(1, np.int16 if 4 * self.num_envs < 2**15 else np.int32)
         example = frames | {"action": action, "reward": np.zeros(1, np.float32)}
         example |= {"status": np.zeros(1, np.int8), "ahead": link}
-        if self.frame_stack > 1 or burn_in is not None:
+        if self.frame_stack > 1 or burn_in is not None or keeps_ends:
             example["behind"] = link
         step_span = 3 * self.num_envs  # a step's frames, its final frames, and a skip at the wrap
         self._window = size + step_span
@@ -91,12 +100,15 @@ class Replay:
             arrays["status"][self._slots(acted)][step.skipped] = OPEN
         if "behind" in arrays:
             arrays["behind"][self._slots(self.present)][step.ended] = 0
-        (truncated,) = (step.ended & ~step.terminated).nonzero()
-        if len(truncated):
-            positions = self.written + np.arange(len(truncated))
-            ahead[truncated] = distances = positions - (acted + truncated)
-            self._open(positions % self.capacity, step.final_obs, truncated, distances)
-            self.written += len(truncated)
+        has_last_frame = step.ended & ~step.terminated
+        if self._keeps_ends:
+            has_last_frame = step.ended & (arrays["status"][self._slots(acted)] != OPEN)
+        (kept,) = has_last_frame.nonzero()
+        if len(kept):
+            positions = self.written + np.arange(len(kept))
+            ahead[kept] = distances = positions - (acted + kept)
+            self._open(positions % self.capacity, step.final_obs, kept, distances)
+            self.written += len(kept)
 
     def read(self, start: int, stop: int) -> Arrays:
         """A copy of the positions from `start` to `stop`."""
@@ -132,6 +144,8 @@ class Replay:
         position = self._next_position()
         if position > self.written:
             self.arrays["status"][self.written % self.capacity :] = OPEN
+            if "behind" in self.arrays:
+                self.arrays["behind"][self.written % self.capacity :] = 0
         self._open(self._slots(position), obs, slice(None), behind)
         self.written = position + self.num_envs
         return position

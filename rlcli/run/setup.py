@@ -32,6 +32,7 @@ from rlcli.run.auto import choose_compile, choose_device, choose_threads
 from rlcli.run.baseline import open_baseline
 from rlcli.run.build import algorithm, build_agent, declarations, head_settings, reject_ineffective
 from rlcli.run.evaluation import require_fit
+from rlcli.run.goals import settle_hindsight
 from rlcli.run.players import Player
 from rlcli.run.video import require_frames
 from rlcli.settings import Initializes, dotted
@@ -105,6 +106,7 @@ def make_plan(
     config = replace(config, env=maker.settings)
     if adapted := conditional(settings, spaces.traits):
         config = parse(Config, dotted.updated(asdict(config), adapted))
+    config = settle_hindsight(config, maker, spaces)
     config, baseline = replace(config, head=head_settings(config, spaces)), None
     if config.baseline:
         with fork_rng(_CPU):  # building another run's networks draws random numbers

@@ -50,6 +50,7 @@ _ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
         *[("unit_weights", False), ("residual", False), ("critic_bins", None)],
         *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
         ("entropy_per_action", -1),
+        *[("hindsight", False), ("hindsight_goals", "future"), ("hindsight_fraction", 0.8)],
     ],
     "env": [("critic_only", None)],
 }

@@ -16,3 +16,6 @@ image_shift: 0 # updates see each image moved at random by up to this many pixel
 prioritized: false # replay transitions with large errors more often
 priority_alpha: 0.6 # how strongly; 0 is uniform
 priority_beta: 0.4 # how much of the resulting bias to correct at first; it rises to 1
+hindsight: false # replay steps with goals that were reached later; auto is on for goal envs
+hindsight_goals: future # any later step of the episode, or final
+hindsight_fraction: 0.8 # of each batch that gets such a goal

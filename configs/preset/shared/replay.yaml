@@ -14,6 +14,7 @@ algo:
   updates_per_step: 0.5
   n_step: 4
   n_step_lambda: 0.6
+  hindsight: auto
   tau: 0.03
   warmup_steps: 1500
   noise_hold: 32
