@@ -16,6 +16,7 @@ threads: auto # CPU threads for torch; auto takes one for small networks and mor
 compile: auto # true or false; auto compiles all but short runs, where that is safe
 init_from: null # a run or checkpoint whose weights and normalisers to start from
 baseline: null # a run, random or module:function, to score on the same episodes as the policy
+demos: null # a Minari dataset, by folder or local id, to clone first; steps=0 ends there
 trust: false # let someone else's run import the code that it names
 max_time: null # finish after training for this many seconds
 target_return: null # finish once a periodic evaluation reaches this mean return
@@ -38,6 +39,16 @@ env:
   life_loss_ends: false # learn as if losing one of info["lives"] ended the episode
   info_keys: [is_success] # values of an episode's last info, to log and to report in eval
   restore: auto # on resume; replay plays the episode's actions again, never starts afresh
+
+imitation: # of demos
+  lr: 2e-3 # cloning's first rate, which halves whenever the held-out loss stalls
+  max_updates: 20_000 # of cloning
+  held_out: 0.1 # of the episodes, or of the steps where there are fewer than 10 episodes
+  noise: 0.2 # the clone's: at most this std where bounds are -1 and 1; this chance of any choice
+  critic_warmup: auto # updates before the policy learns; auto is a tenth of the run, at most 2,000
+  weight: 1.0 # imitation's rate in training, as a multiple of the policy's
+  half_life: 10_000 # updates in which that weight halves
+  fraction: 0.25 # of each off-policy batch that is demonstrations
 
 eval:
   # Env steps between evaluations; 0 leaves only the final one. auto is 1,000 for each env or a

@@ -14,6 +14,9 @@ when:
   continuous:
     algo:
       noise_hold: 32
+  continuous>=3:
+    algo: {noise_hold: 1}
+    head: {init_log_std: -0.5}
   images:
     algo: {hidden: [], activation: relu}
     encoder:

@@ -15,6 +15,10 @@ when:
   continuous:
     algo:
       noise_hold: 32
+  # Held noise on many joints collapses the entropy.
+  continuous>=3:
+    algo: {noise_hold: 1}
+    head: {init_log_std: -0.5}
   discrete:
     algo:
       entropy_weight: 0.005

@@ -1,8 +1,8 @@
 """The base of every algorithm: what the loop calls, and makers of the parts that it is built of."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -113,6 +113,16 @@ class Agent(nn.Module):
     def quantiles(self, obs: Observations, state: State, fractions: Tensor) -> Tensor:
         raise UsageError(f"{type(self).__name__} has no quantiles; only IQN does.")
 
+    def encode_action(self, actions: Tensors) -> Tensor:
+        """An env's actions, by part name, as this agent stores them."""
+        return self.actions.encode(actions)
+
+    def imitation_loss(
+        self, obs: Observations, state: State, first: Tensor | None, action: Tensor, noise: float
+    ) -> Tensor:
+        """For each row of demonstrations. `first` marks episodes' starts in an RNN's sequences."""
+        return self.distribution(obs, state).imitation_loss(action, noise)
+
     def diagnostics(self, obs: Observations, state: State) -> Tensors:
         """Values whose mean, standard deviation and range are logged."""
         try:
@@ -131,6 +141,16 @@ class Agent(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Around an update. At all other times, an agent is in evaluation mode."""
+        self.train()
+        try:
+            with torch.enable_grad():
+                yield
+        finally:
+            self.eval()
 
     def inferring(self) -> AbstractContextManager[None]:
         """For eager passes over a few rows, where threads help only with images."""

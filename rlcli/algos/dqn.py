@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from rlcli.algos.agent import Blueprint, Tensors
-from rlcli.algos.off_policy import ERRORS, OffPolicy
-from rlcli.algos.q_learning import EpsilonGreedy, QLearningSettings, QNetwork
+from rlcli.algos.off_policy import ERRORS
+from rlcli.algos.q_learning import EpsilonGreedy, QLearner, QLearningSettings, QNetwork
 from rlcli.buffers.replay import Transitions
 from rlcli.engine.optimizer import Target
 from rlcli.heads import Q
@@ -15,14 +15,15 @@ from rlcli.nets.observations import Observations, mask_of
 from rlcli.nets.trunk import State
 
 
-class DQN(OffPolicy):
+class DQN(QLearner):
     Settings = QLearningSettings
     settings: QLearningSettings
-    heads, supports_rnn = (Q,), True
+    online: QNetwork[Q]
+    heads = (Q,)
 
     def __init__(self, settings: QLearningSettings, blueprint: Blueprint) -> None:
         super().__init__(settings, blueprint)
-        self.online = QNetwork[Q](self)
+        self.online = QNetwork(self)
         self.target = Target(self.online)
         self.optimizer = self.make_optimizer(self.online)
         self.epsilon = EpsilonGreedy(self, settings)

@@ -7,8 +7,8 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from rlcli.algos.agent import Blueprint, Tensors
-from rlcli.algos.off_policy import ERRORS, OffPolicy
-from rlcli.algos.q_learning import EpsilonGreedy, QLearningSettings, QNetwork
+from rlcli.algos.off_policy import ERRORS
+from rlcli.algos.q_learning import EpsilonGreedy, QLearner, QLearningSettings, QNetwork
 from rlcli.buffers.replay import Transitions
 from rlcli.buffers.sequences import Features
 from rlcli.engine.knob import Knob
@@ -35,14 +35,15 @@ class IQNSettings(QLearningSettings):
     munchausen_temperature: Annotated[Positive, _MUNCHAUSEN]
 
 
-class IQN(OffPolicy):
+class IQN(QLearner):
     Settings = IQNSettings
     settings: IQNSettings
-    heads, supports_rnn = (Quantile,), True
+    online: QNetwork[Quantile]
+    heads = (Quantile,)
 
     def __init__(self, settings: IQNSettings, blueprint: Blueprint) -> None:
         super().__init__(settings, blueprint)
-        self.online = QNetwork[Quantile](self)
+        self.online = QNetwork(self)
         self.target = Target(self.online)
         self.optimizer = self.make_optimizer(self.online)
         self.epsilon = EpsilonGreedy(self, settings)

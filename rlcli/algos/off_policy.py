@@ -9,7 +9,7 @@ from msgspec import Meta
 from torch import Tensor
 
 from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors, Update
-from rlcli.buffers.feeds import Excerpt, Feed, feed_for
+from rlcli.buffers.feeds import Draw, Feed, feed_for
 from rlcli.buffers.hindsight import Goals, Hindsight
 from rlcli.buffers.prioritized import PrioritizedSampler
 from rlcli.buffers.replay import Replay, Transitions, UniformSampler
@@ -20,6 +20,7 @@ from rlcli.engine.cuda import gpu
 from rlcli.engine.knob import Knob
 from rlcli.envs.goals import GoalJudge
 from rlcli.errors import UsageError
+from rlcli.loop.imitation import Imitation
 from rlcli.loop.learner import ERRORS, Learner
 from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import EnvSource, Source
@@ -60,6 +61,7 @@ class OffPolicySettings(AgentSettings):
     updates_per_step: Positive
     n_step: Annotated[int, Meta(ge=1, le=100)]  # an update is unrolled over these
     n_step_lambda: Annotated[Fraction, _MULTI_STEP] = 1.0
+    n_step_fade: Annotated[Count | None, _MULTI_STEP] = None
     tau: PositiveFraction
     max_return: Annotated[Fixed[Positive | None], _BOUNDED] = None
     image_shift: Annotated[int, Meta(ge=0, le=64), IMAGES] = 0
@@ -76,9 +78,15 @@ class ReplayLearner(Learner):
     replay: Replay
 
     def __init__(
-        self, agent: "OffPolicy", source: Source, backend: Backend, steps: int, seed: int
+        self,
+        agent: "OffPolicy",
+        source: Source,
+        backend: Backend,
+        steps: int,
+        seed: int,
+        imitation: Imitation | None = None,
     ) -> None:
-        super().__init__(agent, source, backend, steps, seed)
+        super().__init__(agent, source, backend, steps, seed, imitation)
         settings, spaces, step = agent.settings, agent.blueprint.spaces, source.transition
         period = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self.num_envs)
         self.normalizers = Normalizers(agent, step, period)
@@ -87,13 +95,19 @@ class ReplayLearner(Learner):
         self.replay = Replay(spaces, action, settings.buffer_size, burn_in, keeps_ends)
 
         samples = math.ceil(settings.batch_size / agent.sequence_length)
-        self.sampler = UniformSampler(self.replay, samples, self.rng)
+        own = math.ceil(samples * (1 - imitation.settings.fraction)) if imitation else samples
+        self.sampler = UniformSampler(self.replay, own, self.rng)
         if settings.prioritized:
             alpha, beta = settings.priority_alpha, settings.priority_beta
-            self.sampler = PrioritizedSampler(self.replay, samples, self.rng, alpha, beta)
+            self.sampler = PrioritizedSampler(self.replay, own, self.rng, alpha, beta)
             self.follows_budget |= beta < 1
+        self.samplers = [self.sampler]  # a batch has the rows of each in turn
+        if imitation and own < samples:
+            self.samplers.append(UniformSampler(imitation.demos, samples - own, self.rng))
+        weights = np.ones(samples, np.float32)
+        self.sampler.weights = weights[:own]
         self.feed = self._make_feed()
-        self.bind_updates(self._batch, self.feed.slots, self.sampler.weights)
+        self.bind_updates(self._batch, self.feed.slots, weights)
 
         self.budget = math.ceil(steps / self.num_envs) * self.num_envs
         learning_steps = max(0, self.budget - settings.warmup_steps)
@@ -104,13 +118,16 @@ class ReplayLearner(Learner):
     def _make_feed(self) -> Feed:
         agent, settings, spaces = self.agent, self.agent.settings, self.agent.blueprint.spaces
         reach = spaces.frame_stack - 1 + agent.burn_in, agent.sequence_length - 1 + settings.n_step
-        arguments = self.replay, self.sampler.slots, self.backend.device, reach
-        hindsight = None
-        if settings.hindsight is True:
-            assert isinstance(self.source, EnvSource)
-            judge, goals = GoalJudge(self.source.envs, spaces), settings.hindsight_goals
-            hindsight = Hindsight(self.replay, judge, goals, settings.hindsight_fraction, self.rng)
-        return Excerpt(*arguments, hindsight) if hindsight else feed_for(*arguments)
+        draws = [Draw(x.replay, x.slots, self._hindsight(x.replay)) for x in self.samplers]
+        return feed_for(draws, self.backend.device, reach)
+
+    def _hindsight(self, replay: Replay) -> Hindsight | None:
+        if (settings := self.agent.settings).hindsight is not True:
+            return None
+        assert isinstance(self.source, EnvSource)
+        judge = GoalJudge(self.source.envs, self.agent.blueprint.spaces)
+        goals, fraction = settings.hindsight_goals, settings.hindsight_fraction
+        return Hindsight(replay, judge, goals, fraction, self.rng)
 
     def _batch(self, slots: Tensor, weights: Tensor) -> Transitions:
         agent = self.agent
@@ -133,15 +150,16 @@ class ReplayLearner(Learner):
 
     def learn(self, stop: StopRequest) -> None:
         steps = self.source.steps
-        self.agent.warming_up.set(steps < self.agent.settings.warmup_steps)
+        self.agent.warming_up.set(steps < self.agent.settings.warmup_steps and not self.imitation)
         self.advance(steps)
         while self._owed > 1 - 1e-6 and not stop.signum:
             self._owed -= 1
-            self.sampler.draw(min(1.0, steps / self.budget))
+            for sampler in self.samplers:
+                sampler.draw(min(1.0, steps / self.budget))
             self.feed.deliver_for_update()
             for step in self.update():
                 if step.errors is not None:
-                    self.sampler.report(step.errors)
+                    self.sampler.report(step.errors[: len(self.sampler.slots)])
 
     def recent_inputs(self) -> tuple[Tensors, Tensors]:
         if self.agent.is_recurrent or not self.sampler.slots.any():
@@ -153,6 +171,7 @@ class ReplayLearner(Learner):
         replay = {
             "ring": self.replay.state_dict(),
             "sampler": self.sampler.state_dict(),
+            "demo_samplers": [sampler.state_dict() for sampler in self.samplers[1:]],
             "owed": self._owed,
             "refilled_at": self._refilled_at,
             "needs_first_frames": self.replay.is_interrupted,
@@ -167,6 +186,8 @@ class ReplayLearner(Learner):
             return
         self.replay.load_state_dict(saved["ring"])
         self.sampler.load_state_dict(saved["sampler"])
+        for sampler, own in zip(self.samplers[1:], saved.get("demo_samplers", ()), strict=False):
+            sampler.load_state_dict(own)
         self._owed, self._refilled_at = saved["owed"], saved["refilled_at"]
         self.replay.is_interrupted = saved["needs_first_frames"]
 
@@ -200,7 +221,10 @@ class OffPolicy(Agent):
                 f"of algo.batch_size={settings.batch_size}."
             )
         self.gamma, self.tau = Knob(settings.gamma), Knob(settings.tau)
-        self.n_step_lambda = Knob(settings.n_step_lambda)
+        fade = settings.n_step_fade
+        self.n_step_lambda = Knob(
+            settings.n_step_lambda, "linear" if fade else "constant", steps=fade
+        )
         self.warming_up = Knob(1)  # 1 while actions are to be drawn uniformly, then 0
         self.observe.shift_images(settings.image_shift)
 
@@ -210,7 +234,7 @@ class OffPolicy(Agent):
 
     def horizons(self, count: int) -> Tensor | None:
         """How many rewards each sample sums. Drawn like this, they average to a lambda-return."""
-        if self.n_step_lambda.start == 1:
+        if self.settings.n_step_lambda == 1 and not self.settings.n_step_fade:
             return None
         chances = self.n_step_lambda.value ** torch.arange(self.settings.n_step, device=self.device)
         return (torch.rand(count, 1, device=self.device) < chances).sum(1)

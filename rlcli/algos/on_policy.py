@@ -12,6 +12,7 @@ from rlcli.buffers.columns import fill
 from rlcli.buffers.rollout import Rollout
 from rlcli.engine.backend import Backend
 from rlcli.engine.cuda import gpu
+from rlcli.loop.imitation import Imitation
 from rlcli.loop.learner import Learner
 from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import Source
@@ -33,9 +34,15 @@ class RolloutLearner(Learner):
     agent: "OnPolicy"
 
     def __init__(
-        self, agent: "OnPolicy", source: Source, backend: Backend, steps: int, seed: int
+        self,
+        agent: "OnPolicy",
+        source: Source,
+        backend: Backend,
+        steps: int,
+        seed: int,
+        imitation: Imitation | None = None,
     ) -> None:
-        super().__init__(agent, source, backend, steps, seed)
+        super().__init__(agent, source, backend, steps, seed, imitation)
         batch_size, length = agent.batch_shape(self.num_envs)
         rollout_steps = agent.settings.rollout_steps
         self.rollout = Rollout(source.transition, rollout_steps, length)

@@ -138,9 +138,16 @@ class ActorCritic(OnPolicy):
     def value_loss(self, value: Tensor, target: Tensor, batch: Minibatch) -> Tensor:
         return (value - target).square()
 
-    def distribution(self, obs: Observations, state: State) -> Distribution:
-        features, _ = self.actor.trunk(self.observe(obs), state)
+    def distribution(
+        self, obs: Observations, state: State, first: Tensor | None = None
+    ) -> Distribution:
+        features, _ = self.actor.trunk(self.observe(obs), state, first)
         return self.actor.head.forward(features, mask_of(obs))
+
+    def imitation_loss(
+        self, obs: Observations, state: State, first: Tensor | None, action: Tensor, noise: float
+    ) -> Tensor:
+        return self.distribution(obs, state, first).imitation_loss(action, noise)
 
     def value(self, obs: Observations, state: State, action: Tensor | None = None) -> Tensor:
         return self.forward(obs, state)[1]

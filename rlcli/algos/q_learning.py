@@ -1,25 +1,27 @@
 """What DQN and IQN share: their settings, their network and epsilon-greedy exploration."""
 
 import math
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import torch
 from msgspec import Meta
 from torch import Tensor, nn
 
-from rlcli.algos.agent import Agent
+from rlcli.algos.agent import Agent, Tensors
 from rlcli.algos.exploration import HELD, held
-from rlcli.algos.off_policy import OffPolicySettings
+from rlcli.algos.off_policy import OffPolicy, OffPolicySettings
 from rlcli.buffers.replay import Transitions
 from rlcli.buffers.sequences import Features, Sequences
 from rlcli.engine.knob import Knob
+from rlcli.heads.categorical import Choices
 from rlcli.heads.q import ActionValueHead
-from rlcli.nets.observations import ObservationCoder
+from rlcli.nets.observations import ObservationCoder, Observations, mask_of
 from rlcli.nets.recurrent import RECURRENT
 from rlcli.nets.trunk import State
 from rlcli.settings import Count, Fixed, Fraction, FractionBelowOne
 
 H = TypeVar("H", bound=ActionValueHead)
+_IMITATION_TEMPERATURE = 0.05
 
 
 class QLearningSettings(OffPolicySettings):
@@ -48,6 +50,31 @@ class QNetwork(nn.Module, Generic[H]):
             )
         zeros = torch.zeros(len(batch.starts), self.trunk.state_size, device=batch.starts.device)
         return batch.features(lambda obs, *rest: self.trunk(observe(obs), *rest), {"q": zeros})
+
+
+class QLearner(OffPolicy):
+    """Takes the action that its `online` network scores highest, and stores that action's index."""
+
+    online: QNetwork[Any]
+    supports_rnn = True
+
+    def scores(self, head: Any, features: Tensor) -> Tensor:
+        """[batch, actions]."""
+        scores: Tensor = head(features)
+        return scores
+
+    def encode_action(self, actions: Tensors) -> Tensor:
+        choices = self.blueprint.spaces.choices
+        strides = torch.tensor([math.prod(choices[i + 1 :]) for i in range(len(choices))])
+        return (super().encode_action(actions) * strides).sum(-1).short()
+
+    def imitation_loss(
+        self, obs: Observations, state: State, first: Tensor | None, action: Tensor, noise: float
+    ) -> Tensor:
+        """That of a softmax policy, which sets the gaps between values and not their level."""
+        head, (features, _) = self.online.head, self.online.trunk(self.observe(obs), state, first)
+        logits = head.masked(self.scores(head, features) / _IMITATION_TEMPERATURE, mask_of(obs))
+        return Choices(logits.log_softmax(-1)[:, None]).imitation_loss(action[:, None], noise)
 
 
 class EpsilonGreedy(Knob):

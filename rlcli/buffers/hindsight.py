@@ -28,7 +28,7 @@ class EpisodeIndex:
         self._list = np.zeros(2 * replay.capacity, np.uint32)
 
     def later(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return self._list[(self._entry[slots] + steps.astype(np.int64)) % len(self._list)]
+        return self._list.take(self._entry[slots] + steps.astype(np.int64), mode="wrap")
 
     def catch_up(self) -> None:
         replay = self._replay

@@ -67,9 +67,10 @@ def print_summary(path: Path, result: dict[str, Any]) -> None:
     if "baseline" in result:
         comparison = f"{against_baseline(result)}\n"
         option = f" baseline={shlex.quote(result['baseline'])}"
+    if steps := result["steps"]:
+        pace = f"{steps / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}"
+        print(f"Trained {steps:,} steps in {seconds:,.1f} s ({pace}).")
     print(
-        f"Trained {result['steps']:,} steps in {seconds:,.1f} s "
-        f"({result['steps'] / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}).\n"
         f"Return {figure(result['return_mean'])} (std {figure(result['return_std'])}) "
         f"over {counted(result['eval_episodes'], 'episode')}{info}.\n"
         f"{comparison}  rlcli eval {folder} episodes=100{option}\n"

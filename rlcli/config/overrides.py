@@ -13,7 +13,7 @@ from rlcli.config.writing import quoted
 from rlcli.errors import UsageError
 from rlcli.paths import user_path
 
-PATH_KEYS = ("out", "init_from", "config_from", "baseline")
+PATH_KEYS = ("out", "init_from", "config_from", "baseline", "demos")
 TEXT_KEYS = (*PATH_KEYS, "name")  # taken as typed, whatever Hydra's grammar or YAML makes of them
 
 

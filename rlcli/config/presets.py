@@ -9,7 +9,7 @@ from rlcli.errors import UsageError
 from rlcli.settings import TARGET, dotted
 
 GENERAL, WHEN = "general", "when"
-_CONDITION = re.compile(r"(images|continuous|discrete|num_envs)(>=\d+)?")
+_CONDITION = re.compile(r"(images|continuous|discrete|num_envs|demos)(>=\d+)?")
 _CONDITIONAL_GROUPS = ("algo", "head", "encoder")  # the env's settings are needed to see the env
 
 # What a user's setting turns off in a preset, since it would undo or spoil that setting.
@@ -18,7 +18,8 @@ _TURNS_OFF: dict[str, dict[str, Any]] = {
     "algo.lr": {"algo.critic_lr": None},
     "algo.layer_norm": {"algo.critic_layer_norm": False},
     "algo.layer_norm=false": {"algo.unit_weights": False},
-    "algo.n_step": {"algo.n_step_lambda": 1.0},
+    "algo.n_step": {"algo.n_step_lambda": 1.0, "algo.n_step_fade": None},
+    "algo.n_step_lambda": {"algo.n_step_fade": None},
     "algo.max_return=null": {"algo.critic_bins": None},
     "env.normalize_reward=false": {"algo.critic_bins": None, "algo.max_return": None},
     "algo.epsilon_hold": {"algo.noise_hold": 1},
@@ -43,7 +44,7 @@ def overruled(
 
 def conditional(config: Mapping[str, Any], traits: Mapping[str, int]) -> dict[str, Any]:
     """The settings under `when` that apply to an env with these traits. Later ones win."""
-    counts = {**traits, "num_envs": config["env"]["num_envs"]}
+    counts = {**traits, "num_envs": config["env"]["num_envs"], "demos": bool(config.get("demos"))}
     found: dict[str, Any] = {}
     for condition, settings in _sections(config).items():
         name, _, least = condition.partition(">=")
@@ -61,7 +62,8 @@ def _sections(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for condition, settings in sections.items():
         if not _CONDITION.fullmatch(str(condition)):
             raise UsageError(
-                f"when.{condition} is not images, continuous, discrete or num_envs (with any >=N)."
+                f"when.{condition} is not demos, images, continuous, discrete or num_envs "
+                "(with any >=N)."
             )
         for group in settings.keys() - _CONDITIONAL_GROUPS:
             raise UsageError(f"when.{condition} can set algo, head and encoder, but not {group}.")

@@ -30,15 +30,22 @@ class Knob(nn.Module):
     ) -> None:
         super().__init__()
         self.start, self.schedule, self.end, self.steps = start, schedule, end, steps
-        self.current = start
+        self.current = self.scheduled = start
+        self._factor = 1.0
         # Not saved: the config is its one source, so that an override on resume takes effect.
         self.value = nn.Buffer(torch.tensor(float(start)), persistent=False)
 
     def set(self, number: float) -> None:
+        self.scheduled, number = number, number * self._factor
         if number != self.current:
             self.value.fill_(number)
             self.current = number
 
+    def rescale(self, factor: float) -> None:
+        """From now on, be this multiple of what is scheduled."""
+        self._factor = factor
+        self.set(self.scheduled)
+
     def advance(self, step: int, run_steps: int) -> None:
-        gone = min(1.0, step / (self.steps or run_steps))
+        gone = min(1.0, step / (self.steps or run_steps or 1))
         self.set(self.end + (self.start - self.end) * _REMAINING[self.schedule](gone))

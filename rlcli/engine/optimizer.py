@@ -31,7 +31,7 @@ class FlatWeights(nn.Module):
         self.tie()
 
     def tie(self) -> None:
-        self.vector = parameters_to_vector(self.members).detach()
+        self.vector = self.copy()
         nn.utils.vector_to_parameters(self.vector, self.members)
 
     def holds(self, parameters: list[nn.Parameter]) -> bool:
@@ -39,6 +39,9 @@ class FlatWeights(nn.Module):
         storage = self.vector.untyped_storage()
         pairs = zip_longest(self.members, parameters)
         return all(p is q and p.untyped_storage() is storage for p, q in pairs)
+
+    def copy(self) -> Tensor:
+        return parameters_to_vector(self.members).detach()
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """The slice of `vector` for each parameter, in its shape."""
@@ -115,6 +118,14 @@ class Optimizer(nn.Module):
             self.rule: nn.Module = rule(self.weights.vector, **settings)
         else:
             self.rule = TorchRule(kind(self.weights.members, lr=lr.current, **options))  # type: ignore[call-arg]
+
+    def another(self) -> "Optimizer":
+        """An Adam on the same weights, with moments and a rate of its own."""
+        members, unit = nn.ParameterList(self.weights.members), self._unit_weights
+        other = Optimizer(members, kind=torch.optim.Adam, options={}, lr=Knob(0), unit_weights=unit)
+        other.weights = self.weights
+        self.weights.tie()
+        return other
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""

@@ -73,6 +73,13 @@ class Distribution:
     def entropy(self) -> Tensor:
         raise NotImplementedError
 
+    def imitation_loss(self, action: Tensor, noise: float) -> Tensor:
+        """For each row, how far this is from taking `action` and exploring with `noise`."""
+        mode = self.mode()
+        if mode.is_floating_point():  # likelihood would fit the easy states and give up on others
+            return (mode - action).square().sum(-1)
+        return -self.log_prob(action.long())
+
     def diagnostics(self) -> dict[str, Tensor]:
         """Values whose mean, standard deviation and range are logged."""
         return self.parameters()

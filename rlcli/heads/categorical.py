@@ -39,6 +39,13 @@ class Choices(Distribution):
     def entropy(self) -> Tensor:
         return -(self.probs * self.logits).sum((-2, -1))
 
+    def imitation_loss(self, action: Tensor, noise: float) -> Tensor:
+        """The KL divergence from `action`, with `noise` of its weight spread over all allowed."""
+        allowed = self.logits > FORBIDDEN / 2
+        chosen = torch.arange(allowed.shape[-1], device=action.device) == action[..., None]
+        wanted = (1 - noise) * chosen + noise * allowed / allowed.sum(-1, keepdim=True)
+        return (wanted * (wanted.clamp(min=1e-20).log() - self.logits)).sum((-2, -1))
+
     def diagnostics(self) -> dict[str, Tensor]:
         return {"top_prob": self.probs.amax(-1)}
 

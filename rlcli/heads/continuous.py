@@ -50,6 +50,10 @@ class Normal(Distribution):
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_TAU).sum(-1)
 
+    def imitation_loss(self, action: Tensor, noise: float) -> Tensor:
+        excess = noise * (self.log_std - math.log(noise)).relu()
+        return super().imitation_loss(action, noise) + excess.square().sum(-1)
+
 
 class Gaussian(PolicyHead):
     """Its log-std is one learned vector or, if `state_dependent_std`, an output of the network."""

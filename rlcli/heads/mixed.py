@@ -43,6 +43,11 @@ class Joint(Distribution):
     def entropy(self) -> Tensor:
         return self.continuous.entropy() + self.discrete.entropy()
 
+    def imitation_loss(self, action: Tensor, noise: float) -> Tensor:
+        numbers, choices = self._split(action)
+        loss = self.continuous.imitation_loss(numbers, noise)
+        return loss + self.discrete.imitation_loss(choices, noise)
+
     def diagnostics(self) -> dict[str, Tensor]:
         return self.continuous.diagnostics() | self.discrete.diagnostics()
 

@@ -33,7 +33,7 @@ class Advisor:
         self._config, self._learner, self._trend, self._told = config, learner, trend, told
         if not trend.windows:
             trend.began = learner.source.steps
-        self._began_trained = bool(config.init_from or trend.began)
+        self._began_trained = bool(config.init_from or config.demos or trend.began)
         # The first episodes of many envs to end are the shortest, and so are not typical.
         self._start_episodes = max(_START_EPISODES, 2 * learner.num_envs)
 

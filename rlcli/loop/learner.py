@@ -22,6 +22,7 @@ from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
     from rlcli.algos import Agent
+    from rlcli.loop.imitation import Imitation
 
 ERRORS = "errors"  # an update's one result that is no metric: each sample's error, for priorities
 
@@ -68,9 +69,15 @@ class Learner:
     replay: Replay | None = None  # which checkpoints write piece by piece
 
     def __init__(
-        self, agent: "Agent", source: Source, backend: Backend, steps: int, seed: int
+        self,
+        agent: "Agent",
+        source: Source,
+        backend: Backend,
+        steps: int,
+        seed: int,
+        imitation: "Imitation | None" = None,
     ) -> None:
-        self.agent, self.source, self.backend = agent, source, backend
+        self.agent, self.source, self.backend, self.imitation = agent, source, backend, imitation
         self.num_envs, self.updates = len(source.transition.reward), 0
         self.rng = np.random.default_rng(seeding.derive(seed, "batches"))
         knobs = (module for module in agent.modules() if isinstance(module, Knob))
@@ -100,12 +107,8 @@ class Learner:
 
         def update(functions: list[Callable[[Any], Tensors]], *tensors: Tensor) -> Tensors:
             batch = read_batch(*tensors)
-            self.agent.train()
-            try:
-                with torch.enable_grad():
-                    return {k: v for function in functions for k, v in function(batch).items()}
-            finally:
-                self.agent.eval()
+            with self.agent.learning():
+                return {k: v for function in functions for k, v in function(batch).items()}
 
         updates = self.agent.updates()
         for every in dict.fromkeys(every for _, every in updates):
@@ -115,6 +118,8 @@ class Learner:
     def update(self) -> list[UpdateStep]:
         """Learn from the batch that was drawn last, and return the steps that did."""
         self.updates += 1
+        if self.imitation:
+            self.imitation.update(self.updates, self.planned_updates, self.source.steps)
         due = [step for every, step in self.update_steps.items() if self.updates % every == 0]
         for step in due:
             step(self.source.steps)
@@ -135,7 +140,7 @@ class Learner:
 
     def take_metrics(self) -> dict[str, float]:
         """The means since this was last called."""
-        steps = self.update_steps.values()
+        steps = [*self.update_steps.values(), *([self.imitation.step] if self.imitation else [])]
         return {name: float(mean) for step in steps for name, mean in step.take_means().items()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -144,11 +149,15 @@ class Learner:
             "rng": self.rng.bit_generator.state,
             "scales": self.normalizers.arrays,
             "metrics": [(step.sums, step.count) for step in self.update_steps.values()],
+            "imitation": self.imitation and self.imitation.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates, self.rng.bit_generator.state = state["updates"], state["rng"]
         fill(self.normalizers.arrays, state["scales"])
+        if self.imitation:
+            self.imitation.load_state_dict(state["imitation"])
+            self.imitation.pace(self.updates, self.planned_updates)
         if len(state["metrics"]) == len(self.update_steps):  # a new policy_delay may regroup them
             for step, saved in zip(self.update_steps.values(), state["metrics"], strict=True):
                 step.sums[:], step.count = saved

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlcli.buffers.demonstrations import Demonstrations
+from rlcli.buffers.replay import OPEN
 from rlcli.buffers.transition import Transition
 from rlcli.engine.cuda import gpu
 from rlcli.spaces import Arrays
@@ -12,6 +14,22 @@ if TYPE_CHECKING:
     from rlcli.algos import Agent
 
 _RETURN = "return"
+_CHUNK_BYTES = 1 << 26
+
+
+def fit_to_demonstrations(agent: "Agent", demos: Demonstrations) -> None:
+    """Count their steps as if the agent had taken them."""
+    from scipy.signal import lfilter
+
+    arrays, device = demos.arrays, agent.device
+    for name, moments in agent.observe.moments().items():
+        for start in range(0, demos.written, rows := demos.rows_in(_CHUNK_BYTES)):
+            moments.update(gpu.send(arrays[name][: demos.written][start : start + rows], device))
+    if agent.return_moments is not None:
+        (lasts,) = np.nonzero(arrays["status"][: demos.written] == OPEN)
+        episodes = np.split(arrays["reward"], lasts + 1)[:-1]
+        returns = [lfilter([1], [1, -agent.settings.gamma], each[:-1]) for each in episodes]
+        agent.return_moments.update(gpu.send(np.concatenate(returns), device))
 
 
 class Normalizers:

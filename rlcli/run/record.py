@@ -33,7 +33,7 @@ from rlcli.settings.checking import parse
 from rlcli.settings.schema import Config, EvalEnvSettings
 from rlcli.spaces import Arrays
 from rlcli.store import trust
-from rlcli.store.datasets import Trajectory, write_dataset
+from rlcli.store.dataset_writer import Trajectory, write_dataset
 from rlcli.store.manager import find_checkpoint
 
 _CPU = torch.device("cpu")
@@ -102,7 +102,9 @@ def _play(
     envs: SyncEnvs | BatchedEnvs, player: Player, seed: int, step_cap: int, deterministic: bool
 ) -> Trajectory:
     """One episode of the first env. A batched simulator of a fixed size has others too."""
-    rows, frames, actions, rewards = np.arange(envs.count), [], [], []
+    actions: list[Arrays] = []
+    rewards: list[float] = []
+    rows, frames = np.arange(envs.count), []
     envs.reset(rows, [seed])
     for row in rows.tolist():
         player.begin(row, seed)

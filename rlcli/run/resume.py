@@ -161,6 +161,8 @@ def changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, A
 def _require_changeable(before: dict[str, Any], after: dict[str, Any]) -> None:
     rules = declarations(OnResume, parse(Config, before))
     rules |= dict.fromkeys(("algo.name", f"algo.{TARGET}"), OnResume(may_change=False))
+    if bool(before["demos"]) != bool(after["demos"]):  # they may move, but not come or go
+        raise _refusal("demos")
     for key in dotted.changes(before, after):
         groups = accumulate(key.split("."), "{}.{}".format)
         innermost = [rules[group] for group in groups if group in rules][-1:]

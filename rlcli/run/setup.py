@@ -13,6 +13,7 @@ import torch
 
 from rlcli import seeding
 from rlcli.algos import Agent
+from rlcli.buffers.demonstrations import Demonstrations
 from rlcli.config.presets import conditional
 from rlcli.console import say
 from rlcli.engine.backend import Backend
@@ -22,6 +23,7 @@ from rlcli.engine.weights import load_weights, split_state
 from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
+from rlcli.loop.imitation import Imitation
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, hooks_of
 from rlcli.loop.sources import EnvSource
@@ -31,6 +33,7 @@ from rlcli.run import migration
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
 from rlcli.run.baseline import open_baseline
 from rlcli.run.build import algorithm, build_agent, declarations, head_settings, reject_ineffective
+from rlcli.run.demos import load_demos, reject_idle
 from rlcli.run.evaluation import require_fit
 from rlcli.run.goals import settle_hindsight
 from rlcli.run.players import Player
@@ -40,6 +43,7 @@ from rlcli.settings.checking import parse
 from rlcli.settings.recipe import Recipe, locate
 from rlcli.settings.schema import Config, Importable
 from rlcli.store import tree
+from rlcli.store.dataset_reader import find_dataset
 from rlcli.store.fingerprint import Fingerprint, fingerprint
 from rlcli.store.manager import find_checkpoint
 from rlcli.trackers import require_installed
@@ -63,6 +67,7 @@ class Plan:
     work: int  # see `_work`
     code: Fingerprint  # of the user's modules
     baseline: Player | None = None
+    demos: Demonstrations | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,9 @@ def make_plan(
     if config.trust and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     algorithm(config)
+    reject_idle(config, typed)
+    if config.demos:
+        config = replace(config, demos=str(find_dataset(config.demos)))
     require_installed(config.log.trackers)
     callbacks = [*map(_callback, config.callbacks), *callbacks]
     seeding.seed_globals(seeding.derive(config.seed, "globals"))
@@ -121,7 +129,8 @@ def make_plan(
     _require_batch_memory(agent, rows)
     work = _work(agent, rows, length)
     device = choose_device(config.device, work)
-    return Plan(config, maker, eval_maker, agent, callbacks, device, work, code, baseline)
+    demos = load_demos(config, agent) if config.demos else None
+    return Plan(config, maker, eval_maker, agent, callbacks, device, work, code, baseline, demos)
 
 
 def start_from_weights(plan: Plan, typed: Collection[str] = ()) -> Plan:
@@ -183,7 +192,10 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         open_all = partial(open_envs, plan.maker, agent.blueprint.spaces, vectorizer, config.seed)
         kind = TensorSource if plan.maker.is_traceable else EnvSource
         source = stack.enter_context(closing(kind(agent, open_all, config.env, backend)))
-        learner = agent.Learner(agent, source, backend, config.steps, config.seed)
+        imitation = None
+        if plan.demos:
+            imitation = Imitation(agent, plan.demos, config.imitation, backend, config.seed)
+        learner = agent.Learner(agent, source, backend, config.steps, config.seed, imitation)
         calls = learner.planned_updates, learner.budget // config.env.num_envs
         compiled = choose_compile(config.compile, agent, plan.device, *calls)
         envs_need_cores = vectorizer in ("async", "envpool")

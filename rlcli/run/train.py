@@ -123,7 +123,7 @@ def run_to_end(
         f"({plan.device}, {counted(settled['threads'], 'thread')}) in {folder.path}"
     )
     _report_inputs(plan.agent.blueprint.spaces)
-    if not learner.planned_updates:
+    if config.steps and not learner.planned_updates:
         say("Nothing will be learned, since the run ends before its first update. Raise steps.")
     _try_baseline(setup)
     home = folder.path.absolute()  # an env may change the working folder
@@ -131,6 +131,12 @@ def run_to_end(
     if settled["compile"]:
         with stopwatch("Compiling"):
             learner.backend.accelerate()
+    if learner.imitation and not learner.imitation.is_cloned:
+        with stopwatch("Cloning"):
+            updates = learner.imitation.clone()
+        say(f"Cloned the demonstrations in {counted(updates, 'update')}.")
+        learner.imitation.pace(0, learner.planned_updates)
+        progress.evaluated_at = progress.scored_at = -1  # so that the clone is scored, at step 0
     writers = open_writers(home, setup.source.steps, progress.log_sizes, settled)
     with tracking(config.log.trackers, home) as trackers:
         result = _train(setup, home, checkpointer, progress, [*writers, trackers])

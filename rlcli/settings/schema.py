@@ -7,11 +7,24 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rlcli.errors import UsageError
-from rlcli.settings import Auto, Changeable, Count, Fixed, NonNegativeInt, Positive, Real, Section
+from rlcli.settings import (
+    Auto,
+    Changeable,
+    Count,
+    Fixed,
+    FractionBelowOne,
+    Needs,
+    NonNegative,
+    NonNegativeInt,
+    Positive,
+    Real,
+    Section,
+)
 
 EnvCount = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 Vectorizer = Literal["auto", "sync", "async", "native", "envpool"]
 Importable = str | dict[str, Any]  # an import path, or a `_target_` with its arguments
+_REPLAY = Needs("an off-policy algorithm", lambda agent: hasattr(agent.settings, "buffer_size"))
 
 
 class EnvSettings(Section):
@@ -78,8 +91,19 @@ class LogSettings(Section):
         return self.every
 
 
+class ImitationSettings(Section):
+    lr: Positive = 2e-3
+    max_updates: NonNegativeInt = 20_000
+    held_out: FractionBelowOne = 0.1
+    noise: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.2
+    critic_warmup: Changeable[NonNegativeInt | Auto] = "auto"
+    weight: Changeable[NonNegative] = 1.0
+    half_life: Changeable[Count] = 10_000
+    fraction: Annotated[FractionBelowOne, _REPLAY] = 0.25
+
+
 class Config(Section):
-    steps: Count
+    steps: NonNegativeInt
     seed: Fixed[NonNegativeInt]
     name: Fixed[str | None]
     out: Fixed[str | None]
@@ -100,6 +124,8 @@ class Config(Section):
     head: Fixed[dict[str, Any]]
     encoder: Fixed[dict[str, Any]]
     baseline: str | None = None
+    demos: str | None = None
+    imitation: Fixed[ImitationSettings] = ImitationSettings()
     preset: Fixed[str | None] = None
     when: dict[str, Any] | None = None  # a preset's settings for some kinds of env; never stored
     reinitialized: Fixed[list[str] | None] = None  # the settings that beat init_from's weights
@@ -107,6 +133,8 @@ class Config(Section):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda|(cuda:)?\d+", str(self.device)):
             raise UsageError(f"device={self.device} is not auto, cpu, cuda (a GPU), cuda:N or N.")
+        if not (self.steps or self.demos):
+            raise UsageError("steps=0 would train nothing. It is for cloning, with demos=.")
         if self.target_return is not None and not self.eval.every:
             raise UsageError("target_return is judged by evaluation, which eval.every=0 turns off.")
 

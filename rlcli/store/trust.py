@@ -81,11 +81,12 @@ def _require_in(folders: list[str], named: list[str], has_moved_here: bool) -> N
 
 
 def require_for_weights(config: Mapping[str, Any], run_path: Path, trust: bool) -> None:
-    """Refuse a stranger's run that would copy a checkpoint from elsewhere on this machine."""
-    if config.get("init_from") and not (trust or is_own(config, run_path)):
+    """Refuse a stranger's run that would take weights or episodes from this machine."""
+    source = config.get("init_from") or config.get("demos")
+    if source and not (trust or is_own(config, run_path)):
         raise UsageError(
-            f"{run_path} was not made by you here, and would start from the weights in "
-            f"{config['init_from']}. If you trust it, pass trust=true."
+            f"{run_path} was not made by you here, and would start from what is in "
+            f"{source}. If you trust it, pass trust=true."
         )
 
 

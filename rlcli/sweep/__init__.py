@@ -102,7 +102,7 @@ def _needing_trust(sweep: StoredSweep) -> list[dict[str, Any]]:
     configs = [dotted.updated(job.config, sweep.changes) | {"seed": 0} for job in sweep.jobs]
     configs += [] if Launcher(sweep.launcher).is_harmless else [{"launcher": sweep.launcher}]
     distinct = {repr(config): config for config in configs}.values()
-    return [config for config in distinct if trust.imports(config) or config.get("init_from")]
+    return [x for x in distinct if trust.imports(x) or x.get("init_from") or x.get("demos")]
 
 
 def _is_done(folder: SweepFolder, number: int, changes: Mapping[str, Any]) -> bool:

@@ -28,7 +28,7 @@ from rlcli.jobs.worker import finish
 from rlcli.paths import user_path
 from rlcli.settings import Section, dotted
 from rlcli.settings.checking import parse
-from rlcli.settings.schema import Config
+from rlcli.settings.schema import Config, ImitationSettings
 from rlcli.store import trust
 from rlcli.store.files import read_file, replace_file
 from rlcli.store.fingerprint import fingerprint
@@ -44,12 +44,13 @@ _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
 OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset", "log.trackers")  # never searched, nor in a preset
 # Settings newer than stored studies, with the values at which they change nothing, nor the name.
+# They stand under their group, or under "" at the top level.
 _ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
-    "": [("baseline", None)],  # in no group
+    "": [("baseline", None), ("demos", None), ("imitation", vars(ImitationSettings()))],
     "algo": [
         *[("unit_weights", False), ("residual", False), ("critic_bins", None)],
         *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
-        ("entropy_per_action", -1),
+        *[("entropy_per_action", -1), ("n_step_fade", None)],
         *[("hindsight", False), ("hindsight_goals", "future"), ("hindsight_fraction", 0.8)],
     ],
     "env": [("critic_only", None)],

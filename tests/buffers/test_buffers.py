@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from simulated_gpu import simulated_gpu
 
 from rlcli import UsageError
-from rlcli.buffers.feeds import feed_for
+from rlcli.buffers.feeds import Draw, feed_for
 from rlcli.buffers.prioritized import PrioritizedSampler, SumTree
 from rlcli.buffers.replay import Replay, Transitions, UniformSampler
 from rlcli.buffers.rollout import Rollout
@@ -90,7 +90,7 @@ class World:
     def feed(self, place, sampler, reach):
         free_memory = 2**40 if place == "mirror" else 0
         with nullcontext() if place == "host" else simulated_gpu(free_memory):
-            return feed_for(self.replay, sampler.slots, torch.device("cpu"), reach)
+            return feed_for([Draw(self.replay, sampler.slots)], torch.device("cpu"), reach)
 
     def arguments(self, sampler, feed, n_step):
         sampler.draw(0)

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from tempfile import mkdtemp
 
 import gymnasium as gym
 import minari
 import numpy as np
 import pytest
+import run_tools
 import space_envs
 from hypothesis import HealthCheck, given, settings
 from run_tools import Command, small
@@ -19,9 +19,7 @@ from rlcli.spaces import split
 
 
 def recorded(policy, **options):
-    out = mkdtemp(dir=".")
-    record(str(policy), read_options({"episodes": 2, "out": out} | options))
-    return minari.MinariDataset(Path(out, "data"))
+    return minari.MinariDataset(run_tools.recorded(policy, **options) / "data")
 
 
 def test_the_episodes_play_again_from_their_seeds(monkeypatch):

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import safetensors.numpy
@@ -31,6 +32,15 @@ def small(algo, *more):
     if "run_envs" not in chosen["env"]:
         chosen.pop("env.kwargs.discrete", None)
     return list(chosen.values())
+
+
+def recorded(policy, **options):
+    """The folder of a new dataset."""
+    from rlcli.run.record import read_options, record
+
+    out = Path(mkdtemp(dir="."))
+    record(str(policy), read_options({"episodes": 2, "out": str(out)} | options))
+    return out
 
 
 def checkpoint_steps(run):

@@ -10,6 +10,7 @@ warmup_steps: 1000 # env steps of random actions before the first update
 updates_per_step: 1.0 # gradient steps for each env step; may be a fraction
 n_step: 1 # rewards summed before bootstrapping
 n_step_lambda: 1.0 # the chance that each further one of them is summed, which mixes horizons
+n_step_fade: null # env steps over which that chance falls to 0, as old data grows unlike the policy
 tau: 0.005 # how far the target networks move towards the online ones at each update
 max_return: null # env.normalize_reward scales down further until no discounted return exceeds this
 image_shift: 0 # updates see each image moved at random by up to this many pixels

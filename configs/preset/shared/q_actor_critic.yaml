@@ -8,7 +8,10 @@ algo:
   critic_hidden: [192, 192]
   batch_size: 128
   policy_delay: 2
+  n_step_fade: 100_000
 when:
   # Held noise on many joints throws a body over, and it then learns to move lying down.
   continuous>=4:
     algo: {noise_hold: 1}
+  num_envs>=32:
+    algo: {n_step_fade: null}

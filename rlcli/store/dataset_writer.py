@@ -1,4 +1,4 @@
-"""Episodes on disk, as Minari datasets."""
+"""Writing episodes as a Minari dataset."""
 
 import re
 import shutil
