@@ -85,6 +85,8 @@ def shortened(command, words):
     changes = {key: str(value).lower() for key, value in SHORTENED.get(command, {}).items()}
     if "-m" in words:
         changes["seed"] = "0"
+    if any(word.startswith("demos=") for word in words):
+        changes["imitation.max_updates"] = "20"
     kept = [word for word in words if word.partition("=")[0] not in changes]
     return [*kept, *(f"{key}={value}" for key, value in changes.items())]
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 from torch import Tensor
 
 from rlcli.algos.agent import Agent, AgentSettings, Blueprint, Tensors, Update
-from rlcli.buffers.feeds import Draw, Feed, feed_for
+from rlcli.buffers.feeds import Draw, Feed, Mirror, feed_for
 from rlcli.buffers.hindsight import Goals, Hindsight
 from rlcli.buffers.prioritized import PrioritizedSampler
 from rlcli.buffers.replay import Replay, Transitions, UniformSampler
@@ -107,6 +107,7 @@ class ReplayLearner(Learner):
         weights = np.ones(samples, np.float32)
         self.sampler.weights = weights[:own]
         self.feed = self._make_feed()
+        self._downloads = bool(self.replay.placed) and not isinstance(self.feed, Mirror)
         self.bind_updates(self._batch, self.feed.slots, weights)
 
         self.budget = math.ceil(steps / self.num_envs) * self.num_envs
@@ -138,11 +139,11 @@ class ReplayLearner(Learner):
 
     def add(self) -> None:
         self.normalizers.add()
-        self.replay.add(self.source.transition)
-        settings, skipped = self.agent.settings, self.source.transition.skipped
+        settings, step = self.agent.settings, self.source.transition
+        self.replay.add(step.on_host() if self._downloads else step)
         past_warmup = self.source.steps - max(settings.warmup_steps, self._refilled_at)
         if past_warmup > 0:
-            stored = self.num_envs - (0 if skipped is None else int(skipped.sum()))
+            stored = self.num_envs - (0 if step.skipped is None else int(step.skipped.sum()))
             self._owed += min(past_warmup, stored) * settings.updates_per_step
 
     def interrupt(self) -> None:

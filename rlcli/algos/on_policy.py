@@ -8,7 +8,6 @@ import torch
 from msgspec import Meta
 
 from rlcli.algos.agent import Agent, AgentSettings, Tensors
-from rlcli.buffers.columns import fill
 from rlcli.buffers.rollout import Rollout
 from rlcli.engine.backend import Backend
 from rlcli.engine.cuda import gpu
@@ -18,6 +17,7 @@ from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import Source
 from rlcli.loop.stop import StopRequest
 from rlcli.nets.recurrent import RECURRENT
+from rlcli.placement import fill
 from rlcli.settings import Count, Fixed, Fraction
 from rlcli.spaces import Arrays
 
@@ -45,8 +45,7 @@ class RolloutLearner(Learner):
         super().__init__(agent, source, backend, steps, seed, imitation)
         batch_size, length = agent.batch_shape(self.num_envs)
         rollout_steps = agent.settings.rollout_steps
-        self.rollout = Rollout(source.transition, rollout_steps, length)
-        self.rollout.columns.mirror_on(backend.device)
+        self.rollout = Rollout(source.transition, rollout_steps, length, backend.device)
         self.normalizers = Normalizers(agent, source.transition, rollout_steps)
 
         self._per_rollout = rollout_steps * self.num_envs

@@ -48,7 +48,7 @@ class Mirror(Feed):
     """The GPU holds a copy of the whole buffer, and is sent what is new."""
 
     def __init__(self, replay: Replay, drawn: np.ndarray, device: torch.device) -> None:
-        replay.columns.mirror_on(device)
+        replay.columns.mirror_on(device, replay.placed)
         super().__init__(replay, replay.columns, drawn)
         self._final = self._written = 0  # the buffer's `present` and `written` when last sent
 

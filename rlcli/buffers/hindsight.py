@@ -28,7 +28,8 @@ class EpisodeIndex:
         self._list = np.zeros(2 * replay.capacity, np.uint32)
 
     def later(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return self._list.take(self._entry[slots] + steps.astype(np.int64), mode="wrap")
+        entries: np.ndarray = self._entry[slots] + steps.astype(np.int64)
+        return np.asarray(self._list[entries % len(self._list)])
 
     def catch_up(self) -> None:
         replay = self._replay

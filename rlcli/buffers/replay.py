@@ -14,6 +14,7 @@ from torch import Tensor
 from rlcli.buffers.columns import Columns
 from rlcli.buffers.transition import Transition
 from rlcli.errors import UsageError
+from rlcli.placement import is_placed, on_host, put
 from rlcli.spaces import Arrays, Spaces
 
 # What happened at a slot. An open one has no action: it is an env's present, or where a time
@@ -47,6 +48,7 @@ class Replay:
             )
         frames = spaces.frames(1)
         self.frame_names = list(frames)
+        self.placed = [*frames, "action"] if is_placed(action) else []  # these come as tensors
         # Links are distances in slots; zero means that the episode goes no further that way.
         link = np.zeros(1, np.int16 if 4 * self.num_envs < 2**15 else np.int32)
         example = frames | {"action": action, "reward": np.zeros(1, np.float32)}
@@ -113,13 +115,13 @@ class Replay:
     def read(self, start: int, stop: int) -> Arrays:
         """A copy of the positions from `start` to `stop`."""
         slots = np.arange(start, stop) % self.capacity
-        return {name: array[slots] for name, array in self.arrays.items()}
+        return on_host({name: array[slots] for name, array in self.arrays.items()})
 
     def write(self, start: int, arrays: Arrays) -> None:
         """Put back what `read` gave."""
         slots = np.arange(start, start + len(arrays["status"])) % self.capacity
         for name, array in self.arrays.items():
-            array[slots] = arrays[name]
+            put(array, slots, arrays[name])
 
     def state_dict(self) -> dict[str, Any]:
         """All but the positions before `present`, which never change and are saved as they come."""

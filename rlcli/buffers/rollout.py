@@ -9,7 +9,8 @@ from torch import Tensor
 
 from rlcli.buffers.columns import Columns
 from rlcli.buffers.transition import Transition
-from rlcli.spaces import Arrays
+from rlcli.placement import is_placed
+from rlcli.spaces import Arrays, as_array
 
 _STATE = "state."
 
@@ -56,10 +57,12 @@ class Minibatch:
 
 
 class Rollout:
-    def __init__(self, step: Transition, steps: int, sequence_length: int) -> None:
+    def __init__(
+        self, step: Transition, steps: int, sequence_length: int, device: torch.device
+    ) -> None:
         """`step` is an example."""
         self.steps, self.sequence_length = steps, sequence_length
-        self.num_envs = envs = len(step.reward)
+        self.num_envs = envs = step.num_envs
         self._obs_names, self._state_names = list(step.obs), list(step.state)
         numbers = "log_prob", "reward", "final_value", "advantage", "target"
         example: Arrays = dict.fromkeys(numbers, np.zeros(1, np.float32))
@@ -69,6 +72,7 @@ class Rollout:
         self.columns = Columns(
             example, padded * envs, "The rollout", "Lower algo.rollout_steps or env.num_envs."
         )
+        self.columns.mirror_on(device, [name for name, x in example.items() if is_placed(x)])
         self.by_time = {
             name: array.reshape(padded, envs, *array.shape[1:])[:steps]
             for name, array in self.columns.arrays.items()
@@ -79,30 +83,32 @@ class Rollout:
         self.filled = 0
 
     def add(self, step: Transition) -> None:
-        by_time, time = self.by_time, self.filled
+        arrays, start = self.columns.arrays, self.filled * self.num_envs
+        rows = slice(start, start + len(step.reward))
         for name, array in (step.obs | step.choice).items():
-            by_time[name][time] = array
+            arrays[name][rows] = array
         for name, array in step.state.items():
-            by_time[_STATE + name][time] = array
-        by_time["first"][time] = step.first
-        by_time["reward"][time] = step.reward
-        by_time["ended"][time] = step.terminated
-        by_time["final_value"][time] = 0
+            arrays[_STATE + name][rows] = array
+        arrays["first"][rows] = step.first
+        arrays["reward"][rows] = step.reward
+        arrays["ended"][rows] = step.terminated
+        arrays["final_value"][rows] = 0
         if step.skipped is not None:
-            by_time["real"][time] = ~step.skipped
-        self.filled += 1
+            arrays["real"][rows] = ~step.skipped
+        self.filled = rows.stop // self.num_envs
 
-    def truncate(self, envs: np.ndarray, final_value: np.ndarray) -> None:
-        """The last step cut the episodes of `envs` short, at states that have `final_value`."""
-        self.by_time["ended"][self.filled - 1, envs] = True
-        self.by_time["final_value"][self.filled - 1, envs] = final_value
+    def truncate(self, cut: np.ndarray, final_value: np.ndarray) -> None:
+        """`cut` flags which of the latest rows stopped short, at states that have `final_value`."""
+        arrays, stop = self.columns.arrays, self.filled * self.num_envs
+        arrays["ended"][stop - len(cut) : stop][cut] = True
+        arrays["final_value"][stop - len(cut) : stop][cut] = final_value
 
     def finish(
         self, reward: np.ndarray, last_value: np.ndarray, gamma: float, gae_lambda: float
     ) -> None:
         """Work out the advantages, from the rewards as the agent wants them scaled."""
-        value, ended = self.by_time["value"], self.by_time["ended"]
-        following = np.concatenate([value[1:], last_value[None]])
+        value, ended = as_array(self.by_time["value"]), self.by_time["ended"]
+        following = np.concatenate([value[1:], as_array(last_value)[None]])
         next_value = np.where(ended, self.by_time["final_value"], following)
         # A skipped step gets no TD error, so the one before it bootstraps from its value.
         reward = np.where(self.by_time["real"], reward, value)

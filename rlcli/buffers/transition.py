@@ -1,15 +1,20 @@
 """What a source of experience hands to a buffer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from rlcli.placement import on_host
 from rlcli.spaces import Arrays
 
 
 @dataclass
 class Transition:
     """One step of every env, with a row for each. The source overwrites its arrays in place.
+
+    A source with a longer stride gives the rows of its steps one after another, except in
+    `next_obs` and `next_state`, which follow its last step.
 
     Observations are stacks of frames, [envs, frames, ...]. States are the agent's recurrent ones.
     """
@@ -29,3 +34,12 @@ class Transition:
     # Rows not to learn from, which also count as `ended` and `terminated`. If an episode led up to
     # one, it stops at that row's `obs` as at a time limit.
     skipped: np.ndarray | None = None
+
+    @property
+    def num_envs(self) -> int:
+        return len(next(iter(self.next_obs.values())))
+
+    def on_host(self) -> Self:
+        """With NumPy copies of any tensors."""
+        groups = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
+        return replace(self, **{name: on_host(arrays) for name, arrays in groups.items()})  # type: ignore[arg-type]

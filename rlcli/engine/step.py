@@ -55,15 +55,16 @@ class Step:
     def __init__(
         self, function: StepFunction, inputs: Any, module: nn.Module, device: torch.device
     ) -> None:
+        """If `inputs` are tensors on the device, the results stay there too."""
         self.function, self._module, self._device, self._arrays = function, module, device, inputs
         self.transfers = Transfers(device)
         self.inputs = map_leaves(np.ndarray, self.transfers.inbound, inputs)
         with dry_run(module, device):
             example = function(*self.inputs)
         self._results = map_leaves(Tensor, lambda x: x.new_zeros(x.shape), example)
-        self.outputs: tuple[Arrays, ...] = map_leaves(
-            Tensor, self.transfers.outbound, self._results
-        )
+        self.outputs: tuple[Arrays, ...] = self._results
+        if not leaves(Tensor, inputs):
+            self.outputs = map_leaves(Tensor, self.transfers.outbound, self._results)
         self._run = self._eager = self.transfers.awaited(self.transfers.around(self.compute))
 
     def __call__(self) -> tuple[Arrays, ...]:

@@ -11,6 +11,7 @@ as an episode of its own that is `skipped`, and so is a last step with nothing t
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from rlcli.envs.batches import BatchWriter, Info, converter, info_values, mask_m
 from rlcli.envs.diagnosis import catching_exit
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
-from rlcli.envs.vector import Endings, Envs
+from rlcli.envs.vector import NO_ROWS, Endings, Envs
 from rlcli.errors import UsageError
-from rlcli.spaces import MASK, Arrays, Rows, Spaces, join
+from rlcli.placement import as_tensor, fill, is_placed, placed
+from rlcli.spaces import MASK, Arrays, Part, Rows, Spaces, join
 
 _FINAL_OBS = "final_obs", "final_observation"
 _ALL = slice(None)
@@ -64,6 +66,28 @@ class BatchedEnvs(Envs):
         self._resetting = np.zeros(count, bool)  # the envs that the next step only resets
         self.skipped = np.zeros(count, bool)
         self._info: Info = {}
+        self._soundness: Any = None
+
+    def place(self, gpu: Any) -> None:
+        """Keep the frames on the simulator's own GPU, and take actions from there."""
+        from rlcli.envs.soundness import Soundness
+
+        self.frames, self._firsts = placed(self.frames, gpu), placed(self._firsts, gpu)
+        self._write = BatchWriter(self.spaces, self.frames)
+        self._soundness, self._gpu = Soundness(self.spaces).to(gpu), gpu
+
+    def check(self, ended: np.ndarray = NO_ROWS) -> None:
+        if self._soundness is None:
+            return super().check(ended)
+        has_ended = np.zeros(self.count, bool)
+        has_ended[ended] = True
+        flags = {"ended": has_ended, "terminated": has_ended & self.terminated}
+        if np.isfinite(self.reward).all() and self._soundness(
+            self.frames, **placed(flags, self._gpu)
+        ):
+            return None
+        fill((copy := Envs(self.spaces, self.count)).arrays, self.arrays)
+        return copy.check(ended)
 
     @catching_exit
     def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
@@ -87,7 +111,7 @@ class BatchedEnvs(Envs):
     @catching_exit
     def step(self, actions: Arrays, rows: Rows | None = None) -> Endings | None:
         """All envs step, whichever `rows` matter."""
-        parts = (actions[part.name].astype(part.space.dtype) for part in self.spaces.action_parts)
+        parts = (_typed(actions[part.name], part) for part in self.spaces.action_parts)
         action = join(self.spaces.action, map(self._convert, parts))
         obs, reward, terminated, truncated, info = self.env.step(action)
         if not isinstance(info, Mapping):
@@ -172,16 +196,23 @@ class BatchedEnvs(Envs):
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         if not self._is_restorable:
             return False
-        loaded = {name: array.copy() for name, array in self.arrays.items()}
+        loaded = deepcopy(self.arrays)
         self.reset([], [0])
         restore.load_layers(self.env, state["simulator"])
-        for name, array in self.arrays.items():
-            array[:] = loaded[name]
-        self._firsts, self._resetting = state["firsts"], state["resetting"]
+        fill(self.arrays, loaded)
+        fill(self._firsts, state["firsts"])
+        self._resetting = state["resetting"]
         return True
 
     def close(self) -> None:
         self._open.close()
+
+
+def _typed(actions: Any, part: Part) -> Any:
+    """A copy in the space's dtype, which the env may keep."""
+    if is_placed(actions):
+        return actions.to(as_tensor(np.zeros(0, part.space.dtype)).dtype, copy=True)
+    return actions.astype(part.space.dtype)
 
 
 def _final_info(info: Info) -> Info:

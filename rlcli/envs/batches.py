@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rlcli.envs.frames import EnvFaultError, FrameWriter, flat_mask
 from rlcli.envs.wrappers import layers
+from rlcli.placement import as_tensor, is_placed, put
 from rlcli.spaces import DLPACK_CPU, MASK, Arrays, Spaces, as_array
 
 Info = Mapping[str, Any]
@@ -19,24 +20,32 @@ class BatchWriter:
     """Checks a batch for all envs, or for just some rows, and copies those rows into `frames`."""
 
     def __init__(self, spaces: Spaces, frames: Arrays) -> None:
-        self._spaces, self._frames, self._each = spaces, frames, FrameWriter(spaces, frames)
-        self._count = len(next(iter(frames.values())))
+        self._spaces, self._frames, example = spaces, frames, next(iter(frames.values()))
+        self._count, self._is_placed = len(example), is_placed(example)
+        self._on_host = spaces.frames(self._count) if self._is_placed else frames
+        self._each = FrameWriter(spaces, self._on_host)
 
     def observation(self, obs: Any, rows: np.ndarray | slice) -> None:
         for part in self._spaces.observation_parts:
             try:
-                batch = part.cast(part.pick(obs))
+                batch = part.pick(obs)
+                batch = as_tensor(batch) if self._stays(batch) else part.cast(batch)
             except (LookupError, TypeError) as error:
                 raise EnvFaultError(None, f"{part.name} cannot be read ({error!r})") from None
             except ValueError as error:
                 raise EnvFaultError(None, f"{part.name} {error}") from None
-            self._frames[part.name][rows] = self._rows(part.name, batch, rows, part.shape)
+            put(self._frames[part.name], rows, self._rows(part.name, batch, rows, part.shape))
+
+    def _stays(self, value: Any) -> bool:
+        return self._is_placed and is_placed(value)
 
     def final_observation(self, obs: Any, rows: np.ndarray, terminated: np.ndarray) -> None:
         """As a batch, or as Gymnasium gives them: an object for each env."""
         if _holds_objects(obs):
             for row in rows.tolist():
                 self._each.observation(row, obs[row], terminated[row])
+            for part in self._spaces.observation_parts if self._is_placed else ():
+                put(self._frames[part.name], rows, self._on_host[part.name][rows])
         else:
             self.observation(obs, rows)
 
@@ -48,14 +57,17 @@ class BatchWriter:
             raise EnvFaultError(row, f'info["{MASK}"] is missing')
         if mask is not None:
             try:
-                if _holds_objects(mask):
+                if self._stays(mask):
+                    flags = as_tensor(mask).reshape(mask.shape[0], -1)
+                elif _holds_objects(mask):
                     flags = np.array([flat_mask(own, space) for own in mask])
                 else:
                     flags = flat_mask(_without_flags(mask), space, batched=True)
             except (TypeError, ValueError) as error:
                 raise EnvFaultError(None, f"{MASK} cannot be read ({error})") from None
-            masks[rows] = self._rows(MASK, flags, rows, masks.shape[1:])
-        masks[missing & ended] = True
+            put(masks, rows, self._rows(MASK, flags, rows, tuple(masks.shape[1:])))
+        if (missing & ended).any():
+            masks[missing & ended] = True
 
     def numbers(self, name: str, value: Any, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """One number for each of `rows`."""

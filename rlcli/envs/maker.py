@@ -22,6 +22,7 @@ from rlcli.envs.script_state import ScriptState, with_creator
 from rlcli.envs.wrappers import AnyEnv
 from rlcli.envs.wrappers import Env as Env
 from rlcli.errors import UsageError
+from rlcli.placement import is_placed
 from rlcli.settings.recipe import Recipe, parameters
 from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import MASK, Spaces
@@ -62,6 +63,7 @@ class EnvMaker:
         self.is_batched = self.is_resizable = naming.takes_count(self.source, settings)
         self.is_traceable = False  # whether it is a bare TensorEnv, once one has been made
         self.size = 1  # how many envs the probed one had
+        self.device: tuple[int, int] | None = None  # of its tensors, as DLPack names devices
         if isinstance(self.source, EnvSpec) and naming.entry_point(self.source).startswith(
             "__main__"
         ):
@@ -234,6 +236,8 @@ class EnvMaker:
         if isinstance(env, VectorEnv):
             self.size = env.num_envs
             BatchWriter(spaces, spaces.frames(self.size)).observation(obs, slice(None))
+            first = spaces.observation_parts[0].pick(obs)
+            self.device = first.__dlpack_device__() if is_placed(first) else None
             return info.get(MASK) is not None or mask_method(env) is not None
         FrameWriter(spaces, spaces.frames(1)).observation(0, obs)
         return mask_source(env, info) is not None

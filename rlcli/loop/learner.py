@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rlcli import seeding
-from rlcli.buffers.columns import fill
 from rlcli.buffers.replay import Replay, Tensors
 from rlcli.engine.backend import Backend
 from rlcli.engine.cuda import gpu
@@ -18,6 +17,7 @@ from rlcli.engine.knob import Knob
 from rlcli.loop.normalizers import Normalizers
 from rlcli.loop.sources import Source
 from rlcli.loop.stop import StopRequest, diverged
+from rlcli.placement import fill
 from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Learner:
         imitation: "Imitation | None" = None,
     ) -> None:
         self.agent, self.source, self.backend, self.imitation = agent, source, backend, imitation
-        self.num_envs, self.updates = len(source.transition.reward), 0
+        self.num_envs, self.updates = source.transition.num_envs, 0
         self.rng = np.random.default_rng(seeding.derive(seed, "batches"))
         knobs = (module for module in agent.modules() if isinstance(module, Knob))
         self.schedules = [knob for knob in knobs if knob.schedule != "constant"]

@@ -8,6 +8,7 @@ from rlcli.buffers.demonstrations import Demonstrations
 from rlcli.buffers.replay import OPEN
 from rlcli.buffers.transition import Transition
 from rlcli.engine.cuda import gpu
+from rlcli.placement import is_placed, placed
 from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
@@ -36,28 +37,40 @@ class Normalizers:
     def __init__(self, agent: "Agent", step: Transition, period: int) -> None:
         """`step` is the transition that the source overwrites; `period` counts its steps."""
         self._step, self._gamma, self._period = step, np.array(agent.settings.gamma), period
-        self._moments = agent.observe.moments()
+        self._moments, envs = agent.observe.moments(), step.num_envs
+        self._stride, stacks = len(step.reward) // envs, [step.obs[k] for k in self._moments]
+        self._frames = {
+            name: stack.reshape(-1, envs, *stack.shape[1:])[:, :, -1]
+            for name, stack in zip(self._moments, stacks, strict=True)
+        }
+        parts = [
+            part for part in agent.blueprint.spaces.observation_parts if part.name in self._frames
+        ]
+        pending = {part.name: np.zeros((period, envs, *part.shape), part.dtype) for part in parts}
+        self._pending = placed(pending, agent.device if any(map(is_placed, stacks)) else None)
         # Rewards are scaled by the standard deviation of the return (Engstrom et al. 2020).
-        self._return = np.zeros(len(step.reward))
+        self._return, self._outcomes = np.zeros(envs), []
         if agent.return_moments is not None:
             self._moments[_RETURN] = agent.return_moments
-        values = {name: stack[:, -1] for name, stack in step.obs.items()} | {_RETURN: self._return}
-        self._values = {name: values[name] for name in self._moments}
-        self._pending = {k: np.zeros((period, *v.shape), v.dtype) for k, v in self._values.items()}
+            self._pending[_RETURN] = np.zeros((period, envs))
+            by_time = step.reward.reshape(-1, envs), step.ended.reshape(-1, envs)
+            self._outcomes = list(zip(*by_time, strict=True))
         self._filled = np.zeros((), np.int64)
 
     def add(self) -> None:
         if not self._moments:
             return
-        # Not `*=` and `+=`, which take twice as long on one element.
-        self._return[...] = self._return * self._gamma + self._step.reward
-        row = int(self._filled)
-        for name, values in self._values.items():
-            self._pending[name][row] = values
-        if self._step.any_ended:
-            self._return[self._step.ended] = 0
-        self._filled[()] = (row + 1) % self._period
-        if row + 1 == self._period:
+        start = int(self._filled)
+        stop = start + self._stride
+        for name, frames in self._frames.items():
+            self._pending[name][start:stop] = frames
+        for row, (reward, ended) in enumerate(self._outcomes, start):
+            # Not `*=` and `+=`, which take twice as long on one element.
+            self._pending[_RETURN][row] = self._return[...] = self._return * self._gamma + reward
+            if self._step.any_ended:
+                self._return[ended] = 0
+        self._filled[()] = stop % self._period
+        if stop == self._period:
             for name, moments in self._moments.items():
                 moments.update(gpu.send(self._pending[name], moments.mean.device).flatten(0, 1))
 

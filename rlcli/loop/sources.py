@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from rlcli import seeding
-from rlcli.buffers.columns import fill
 from rlcli.buffers.transition import Transition
 from rlcli.engine.backend import Backend
 from rlcli.engine.rng import EnvGenerators
+from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
-from rlcli.envs.vector import NO_ROWS, Endings, Envs, all_true
+from rlcli.envs.vector import NO_ROWS, Endings, Envs
 from rlcli.errors import RunError
 from rlcli.history import History
 from rlcli.loop.episodes import Episodes
 from rlcli.loop.stop import diverged
+from rlcli.placement import fill
 from rlcli.settings.schema import EnvSettings
 from rlcli.spaces import Arrays
 
@@ -30,9 +31,9 @@ class Source(Protocol):
     transition: Transition  # which `step` overwrites
     steps: int  # so far, over all envs
     episodes: Episodes  # finished since they were last taken
-    stride: int = 1  # how many steps it takes at once; no update or checkpoint may fall among them
 
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """Take a stride: one step, or several among which no update falls due."""
 
     def peek(self) -> Arrays:
         """What the agent would store of its next choice. No env moves."""
@@ -44,28 +45,37 @@ class EnvSource(Source):
     """Steps envs with the agent's exploring policy."""
 
     def __init__(
-        self, agent: "Agent", open_envs: Callable[[], Envs], settings: EnvSettings, backend: Backend
+        self,
+        agent: "Agent",
+        open_envs: Callable[[], Envs],
+        settings: EnvSettings,
+        backend: Backend,
+        shares_gpu: bool = False,
     ) -> None:
+        """If the envs share the agent's GPU, only rewards and flags leave it."""
+
         def explore(obs: dict[str, Tensor], state: dict[str, Tensor]) -> tuple[Any, ...]:
             with torch.no_grad():
                 action, choice, state = agent.explore(obs, state)
-                return agent.actions(action), choice, state
+                checks = {"finite": action.isfinite().all()} if action.is_floating_point() else {}
+                return agent.actions(action), choice, state, checks
 
         self.settings, self.generators = settings, EnvGenerators(backend.device)
-        count = settings.num_envs
-        self.history = history = History(agent.blueprint.spaces, agent.state_sizes, count)
+        count, spaces, self._is_placed = settings.num_envs, agent.blueprint.spaces, shares_gpu
+        gpu = backend.device if shares_gpu else None
+        self.history = history = History(spaces, agent.state_sizes, count, gpu)
         self._explore = backend.step(explore, history.obs, history.state)
-        actions, choice, _ = self._explore.outputs
-        self._continuous = [array for array in actions.values() if array.dtype.kind == "f"]
         self.steps, self.episodes, self._is_open = 0, Episodes(settings.info_keys), True
         self._returns, self._began = np.zeros(count), np.zeros(count, np.int64)
         with self.generators:
             self.envs = envs = open_envs()
+        if gpu and isinstance(envs, BatchedEnvs):
+            envs.place(gpu)
         self.transition = step = Transition(
             obs=copy.deepcopy(history.obs),
             state=copy.deepcopy(history.state),
             first=np.zeros(count, bool),
-            choice=choice,
+            choice=self._explore.outputs[1],
             reward=np.zeros(count) if settings.clip_reward else envs.reward,
             terminated=np.zeros(count, bool) if settings.life_loss_ends else envs.terminated,
             ended=np.zeros(count, bool),
@@ -96,10 +106,9 @@ class EnvSource(Source):
 
     def step(self) -> None:
         envs, history, step = self.envs, self.history, self.transition
-        actions, _, state = self._explore()
-        for array in self._continuous:
-            if not all_true(np.isfinite(array)):
-                raise diverged(self.steps, "an action")
+        actions, _, state, checks = self._explore()
+        if checks and not checks["finite"]:
+            raise diverged(self.steps, "an action")
         for now, after in self._carried:
             now[...] = after
         if step.any_ended:
@@ -127,14 +136,12 @@ class EnvSource(Source):
     def _end_episodes(self, endings: Endings) -> None:
         step, (rows, info, played) = self.transition, endings
         step.ended[rows] = True
-        self._record_episodes(*((rows, info) if played is None else (rows[played], info[played])))
+        whole, info = (rows, info) if played is None else (rows[played], info[played])
+        lengths = (self.steps - self._began[whole]) // self.envs.count
+        self.episodes.add(self._returns[whole], lengths, info)
         fill(step.final_obs, self.history.obs)
         fill(step.final_state, self.history.state)
         self._reset(rows)
-
-    def _record_episodes(self, rows: np.ndarray, info: np.ndarray) -> None:
-        lengths = (self.steps - self._began[rows]) // self.envs.count
-        self.episodes.add(self._returns[rows], lengths, info)
 
     def _reset(self, rows: np.ndarray, seeds: list[int] | None = None) -> None:
         with self.generators:
@@ -161,7 +168,7 @@ class EnvSource(Source):
         self.episodes.load(state["episodes"])
         for group, arrays in self._arrays().items():
             fill(arrays, state["arrays"][group])
-        self.transition.ended[:] = self._began == self.steps
+        self.transition.ended[-self.envs.count :] = self._began == self.steps
 
     def close(self) -> None:
         if self._is_open:

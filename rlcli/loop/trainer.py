@@ -12,16 +12,14 @@ if TYPE_CHECKING:
 
 def train(learner: Learner, events: Events) -> "Evaluation":
     """Train to the end and return the final evaluation. On a signal, save and raise."""
-    stride = range(learner.source.stride)
     with events.stop.listening():
         try:
             while True:
                 learner.learn(events.stop)
                 if events.fire():
                     break
-                for _ in stride:
-                    learner.source.step()
-                    learner.add()
+                learner.source.step()
+                learner.add()
             evaluation = events.finish()
         except SafeToStop:
             events.save()  # and `listening` raises the signal

@@ -17,6 +17,7 @@ from rlcli.buffers.demonstrations import Demonstrations
 from rlcli.config.presets import conditional
 from rlcli.console import say
 from rlcli.engine.backend import Backend
+from rlcli.engine.cuda import gpu
 from rlcli.engine.device import computing
 from rlcli.engine.rng import fork_rng, seed_torch
 from rlcli.engine.weights import load_weights, split_state
@@ -191,7 +192,8 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         backend = stack.enter_context(closing(Backend(agent.to(plan.device), plan.device)))
         open_all = partial(open_envs, plan.maker, agent.blueprint.spaces, vectorizer, config.seed)
         kind = TensorSource if plan.maker.is_traceable else EnvSource
-        source = stack.enter_context(closing(kind(agent, open_all, config.env, backend)))
+        is_shared = gpu.is_named(plan.device, plan.maker.device)
+        source = stack.enter_context(closing(kind(agent, open_all, config.env, backend, is_shared)))
         imitation = None
         if plan.demos:
             imitation = Imitation(agent, plan.demos, config.imitation, backend, config.seed)

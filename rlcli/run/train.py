@@ -25,6 +25,7 @@ from rlcli.loop.hints import Advisor
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, Logger, hooks_of
 from rlcli.paths import user_path
+from rlcli.placement import on_host
 from rlcli.run.baseline import compare
 from rlcli.run.checkpointer import Checkpointer
 from rlcli.run.evaluation import Evaluation, Evaluator
@@ -190,7 +191,7 @@ def _result(learner: Learner, progress: Progress, evaluation: Evaluation) -> dic
 def _try_baseline(setup: Setup) -> None:
     """On one observation now, so that a slip in a function does not wait for an evaluation."""
     if isinstance(baseline := setup.plan.baseline, FunctionPlayer):
-        frames = {name: stack[:, -1] for name, stack in setup.source.history.obs.items()}
+        frames = on_host({name: stack[:, -1] for name, stack in setup.source.history.obs.items()})
         with fork_rng(setup.plan.device):
             baseline.choose(frames, 0)
 

@@ -236,7 +236,7 @@ def filled_rollout(steps, envs, length):
         outcome = x, np.zeros(envs, bool), x == 1, {}, {}, {}, {}
         return Transition({"observation": x}, {"memory": x}, x % 3 == 0, choice, *outcome)
 
-    rollout = Rollout(step(numbers[0]), steps, length)
+    rollout = Rollout(step(numbers[0]), steps, length, torch.device("cpu"))
     for row in numbers:
         rollout.add(step(row))
         rollout.truncate(row == 1, 100.0)

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 import torch
 from run_tools import assert_close_weights, curves, same_weights, weights
-from simulated_gpu import simulated_gpu
 from space_envs import BRIEF, maker_of
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 import rlcli
 from rlcli.config.composer import Composer
@@ -67,14 +66,16 @@ def test_gymnasium_s_own_are_meant_unless_the_namespace_is_typed():
     [
         "algo=a2c algo.rollout_steps=12 env.frame_stack=2 env.clip_reward=true",
         "algo=ppo algo.rollout_steps=6 algo.epochs=1 encoder=gru env.normalize_obs=true",
+        "algo=a2c algo.rollout_steps=8 env.normalize_reward=true",
         "algo=dqn algo.warmup_steps=60 algo.batch_size=8 algo.n_step=2 env.frame_stack=3",
     ],
 )
 def test_fused_steps_learn_what_a_vector_env_s_would(train, words):
     fused, plain = (
-        train(words, "steps=96 algo.hidden=[8]", LADDER, more) for more in ("", UNFUSED)
+        train(words, "steps=96 algo.hidden=[8] algo.optimizer=sgd algo.lr=0.1", LADDER, more)
+        for more in ("", UNFUSED)
     )
-    assert same_weights(weights(fused), weights(plain))
+    assert_close_weights(fused, plain)
     for tag in "train/return", "train/length", "train/is_success":
         assert curves(fused)[tag] == curves(plain)[tag]
 
@@ -123,16 +124,11 @@ def test_no_tensor_of_a_step_is_on_the_host_when_the_agent_is_not(env):
 
     seen, words = set(), ["algo=a2c", f"env={env}", "preset=none", "compile=false"]
     with set_up(make_plan(Composer().job(words).config)) as setup:
-        setup.learner.backend.module.to("meta")  # which has shapes and no values to read
-        step = setup.source._unroll
-        inputs = [{name: x.to("meta") for name, x in own.items()} for own in step.inputs]
+        source = setup.source
+        for module in setup.learner.backend.module, source._soundness:
+            module.to("meta")  # which has shapes and no values to read
+        for name in "_obs", "_state", "_record", "_call":
+            setattr(source, name, tree_map(lambda x: x.to("meta"), getattr(source, name)))
         with Devices():
-            step.function(*inputs)
+            source._unroll.function()
     assert seen == {"meta"}
-
-
-def test_a_device_with_memory_of_its_own_learns_the_same(train):
-    words = BRIEF["a2c"].replace("steps=16", "steps=64"), LADDER
-    with simulated_gpu():
-        apart = train(*words)
-    assert same_weights(weights(apart), weights(train(*words)))

@@ -2,8 +2,19 @@
 
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.vector import VectorWrapper
 
 import rlcli
+
+
+class Unfused(VectorWrapper):
+    """Makes a tensor env run as any other vector env does."""
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
 
 
 class Ladder(rlcli.TensorEnv):
@@ -31,6 +42,8 @@ class Ladder(rlcli.TensorEnv):
                 state["rung"] = state["rung"] + 0.5
             case "blank":
                 reward = torch.where(torch.arange(self.num_envs) == 2, torch.nan, reward)
+            case "beyond":
+                state["rung"] -= 9
             case "counts":
                 reward, self.calls = reward + self.calls, self.calls + 1
         return state, reward, state["rung"] >= 6

@@ -17,6 +17,11 @@ def is_gpu(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
+def is_named(device: torch.device, dlpack: tuple[int, int] | None) -> bool:
+    """Whether `device` is a GPU, and the one that DLPack names."""
+    return is_gpu(device) and torch.empty(1, device=device).__dlpack_device__() == dlpack
+
+
 @contextmanager
 def selected(device: torch.device) -> Iterator[None]:
     """Make `device` the current GPU, with only those convolutions that repeat exactly."""
@@ -44,7 +49,10 @@ def sendable(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory() if is_gpu(device) else tensor
 
 
-def send(array: np.ndarray, device: torch.device) -> Tensor:
+def send(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """A tensor is there already."""
+    if isinstance(array, Tensor):
+        return array
     return sendable(array, device).to(device, non_blocking=True)
 
 

@@ -58,4 +58,4 @@ class Transfers:
             launch()
             gpu.wait(self._device)
 
-        return run if gpu.is_gpu(self._device) else launch
+        return run if self._uploads or self._downloads else launch
