@@ -2,15 +2,33 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= .venv-lowest
+NEWEST ?= .venv-newest
+NEWEST_PYTHON ?= python3.14
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-lowest lint bench
+# These also run on Windows and macOS. The others fork, send signals, or need a compiler.
+PORTABLE := tests/test_portable.py tests/buffers/test_buffers.py tests/heads tests/store/test_formats.py
+
+.PHONY: demo test test-portable test-windows test-slurm test-versions test-lowest test-newest
+.PHONY: lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/rlcli train algo=sac env=Pendulum
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-portable:
+	$(PYTHON) -m pytest $(PORTABLE)
+
+# With Windows' own Python and torch, under Wine.
+test-windows:
+	tools/wine.sh -m pytest -p no:cacheprovider $(or $(TESTS),$(PORTABLE))
+
+test-slurm: $(VENV)/.dev
+	RLCLI_TEST_SLURM=1 tools/slurm.sh $(BIN)/pytest tests/sweep/test_slurm.py
+
+test-versions: test-lowest test-newest
 
 # The tests, on the lowest version of each core dependency that pyproject.toml allows. It needs
 # Python 3.11. TORCH=2.13.0 takes another torch, and TESTS=tests/config only some tests.
@@ -20,6 +38,12 @@ test-lowest:
 		$(if $(TORCH),| sed 's/^torch==.*/torch==$(TORCH)/') > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev]"
 	$(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
+
+# The tests, on the newest of everything. NEWEST_PYTHON names the interpreter.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(NEWEST)/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,12 +1,12 @@
 """The flags of the commands that compose a config. They are spelled as Hydra's are."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from rlcli.config.composer import Composer
 from rlcli.config.lookup import YAML_SUFFIX
 from rlcli.errors import UsageError
+from rlcli.paths import for_shell
 
 _INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"  # Hydra's topics
 
@@ -40,6 +40,6 @@ def composer_for(flags: argparse.Namespace) -> Composer:
     files += [flags.config] if flags.config else []
     if files or (name != "config" and not folders):
         file = Path(files[0] if files else f"{name}.yaml")
-        words = shlex.join(["--config-dir", str(file.parent), "--config-name", file.stem])
+        words = for_shell("--config-dir", file.parent, "--config-name", file.stem)
         raise UsageError(f"To start from {file}, pass its folder and its name: {words}")
     return Composer(folders, name)

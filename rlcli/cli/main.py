@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
         if frame.f_globals.get("__package__") != __package__:
             raise  # an env's own pipe, and not a reader like `head` that has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
-        return 128 + signal.SIGPIPE
+        return 141  # as for SIGPIPE, which Windows lacks
     except (UsageError, RunError) as error:
         print(f"rlcli: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -1,12 +1,12 @@
 """The table that a sweep ends with."""
 
-import shlex
 from collections import defaultdict
 from statistics import fmean, stdev
 from typing import Any
 
 from rlcli.console import say
 from rlcli.formatting import figure, lined_up
+from rlcli.paths import for_shell
 from rlcli.store.sweep import SweepFolder
 
 
@@ -22,7 +22,7 @@ def conclude(folder: SweepFolder) -> int:
     header = ["setting", "finished", "return", "std", "worst", "best", "steps", "seconds", ""]
     rows = [header, *(_row(*group) for group in groups.items())]
     print(*lined_up(rows, figures=slice(1, -1)), sep="\n")
-    path = shlex.quote(str(folder.path))
+    path = for_shell(folder.path)
     print(f"  rlcli report {path}")
     if left := sum(isinstance(end, str) for ends in groups.values() for end in ends):
         say(f"{left:,} of {len(sweep.jobs):,} did not finish. Try again with: rlcli resume {path}")

@@ -10,7 +10,6 @@ heads and presets, see rlcli list. config_from=RUN trains again with a run's sav
 
 import argparse
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from rlcli.cli.flags import composer_for, flag_parser
 from rlcli.config.composer import Composer, chosen_folder
 from rlcli.errors import UsageError
 from rlcli.formatting import against_baseline, counted, figure
+from rlcli.paths import for_shell
 
 
 def main(argv: Sequence[str]) -> int:
@@ -60,13 +60,13 @@ def main(argv: Sequence[str]) -> int:
 
 
 def print_summary(path: Path, result: dict[str, Any]) -> None:
-    folder, seconds = shlex.quote(str(path)), result["train_seconds"]
+    folder, seconds = for_shell(path), result["train_seconds"]
     early = "" if result["ended_by"] == "steps" else f", ended by {result['ended_by']}"
     info = "".join(f", {name} {figure(value)}" for name, value in result["info"].items())
     comparison = option = ""
     if "baseline" in result:
         comparison = f"{against_baseline(result)}\n"
-        option = f" baseline={shlex.quote(result['baseline'])}"
+        option = f" baseline={for_shell(result['baseline'])}"
     if steps := result["steps"]:
         pace = f"{steps / max(seconds, 1e-9):,.0f} steps/s, {result['backend']}{early}"
         print(f"Trained {steps:,} steps in {seconds:,.1f} s ({pace}).")

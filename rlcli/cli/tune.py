@@ -16,7 +16,6 @@ storage=URL      a database that several machines share; by default SQLite in th
 out=FOLDER       by default one under outputs/ that is named after the settings, or by name=
 """
 
-import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
@@ -30,6 +29,7 @@ from rlcli.config.space import Space, dimension, find_space, read_space
 from rlcli.config.writing import from_python
 from rlcli.errors import UsageError, import_extra
 from rlcli.formatting import figure, lined_up
+from rlcli.paths import for_shell
 from rlcli.settings.checking import parse, reject_unknown
 from rlcli.settings.schema import Config
 
@@ -83,7 +83,7 @@ def main(argv: Sequence[str]) -> int:
     # The study comes first: the user's folder may be an earlier one, with the same preset.
     words = [*choices, f"preset={PRESET}", *(f"--config-dir={each}" for each in (study, *folders))]
     words += [f"--config-name={flags.config_name}"] if flags.config_name else []
-    print(f"Wrote {preset}. Train with it:\n  rlcli train {shlex.join(words)}")
+    print(f"Wrote {preset}. Train with it:\n  rlcli train {for_shell(*words)}")
     return 0
 
 

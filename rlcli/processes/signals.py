@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-STOP_SIGNALS = tuple(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+_STOPS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"  # the last is Windows' Ctrl-Break
+STOP_SIGNALS = tuple(number for number in signal.Signals if number.name in _STOPS)
 ECHO_SECONDS = 1.0  # shells and schedulers may deliver one signal twice
 
 Handler = Callable[[int, FrameType | None], Any] | signal.Handlers

@@ -1,6 +1,5 @@
 """Training a new run, and taking any run to its end."""
 
-import shlex
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager, suppress
@@ -24,7 +23,7 @@ from rlcli.loop.events import Events, Progress
 from rlcli.loop.hints import Advisor
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, Logger, hooks_of
-from rlcli.paths import user_path
+from rlcli.paths import for_shell, user_path
 from rlcli.placement import on_host
 from rlcli.run.baseline import compare
 from rlcli.run.checkpointer import Checkpointer
@@ -89,7 +88,7 @@ def store_config(folder: RunFolder, setup: Setup) -> None:
 @contextmanager
 def reporting_failure(folder: RunFolder) -> Iterator[None]:
     """Leave word of an error in the folder, and tell the user how to carry on."""
-    resume = f"rlcli resume {shlex.quote(str(folder.path))}"
+    resume = f"rlcli resume {for_shell(folder.path)}"
     try:
         yield
     except KeyboardInterrupt:
@@ -142,7 +141,7 @@ def run_to_end(
     with tracking(config.log.trackers, home) as trackers:
         result = _train(setup, home, checkpointer, progress, [*writers, trackers])
         for text in result["hints"].values():
-            say(f"Hint: {text.replace('RUN', shlex.quote(str(folder.path)))}")
+            say(f"Hint: {text.replace('RUN', for_shell(folder.path))}")
     return result
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlcli.errors import UsageError, import_extra
 from rlcli.spaces import MASK, Arrays, Part, Spaces, join
+from rlcli.store.files import rename
 from rlcli.store.folder import writing
 
 
@@ -44,7 +45,9 @@ def write_dataset(
         storage.update_episodes(buffer(**_fields(episode, spaces)) for episode in episodes)
         own = {"dataset_id": _dataset_id(path), "minari_version": minari.__version__}
         storage.update_metadata(notes | own)
-        draft.replace(path)
+        if path.exists():
+            path.rmdir()
+        rename(draft, path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

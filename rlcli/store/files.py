@@ -2,12 +2,16 @@
 
 import json
 import os
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UsageError
 
 MAX_TEXT_BYTES = 64_000_000
+_SECONDS_FOR_READERS = 30
 
 
 def require_plain(*paths: Path) -> None:
@@ -33,11 +37,32 @@ def read_file(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 def sync(*paths: Path) -> None:
     """Flush files and folders to disk."""
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+        if sys.platform == "win32" and path.is_dir():  # it cannot be opened; NTFS journals names
+            continue
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
         try:
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_descriptor(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # whose fsync stops at the drive's own cache
+        import fcntl
+
+        with suppress(OSError):  # as network drives have none to flush
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Replace `target`. Windows refuses while any program reads either, so there this waits."""
+    deadline = time.monotonic() + (_SECONDS_FOR_READERS if sys.platform == "win32" else 0)
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(0.05)
+    return source.replace(target)
 
 
 def write_new(path: Path, content: bytes) -> None:
@@ -52,7 +77,7 @@ def replace_file(path: Path, content: bytes) -> None:
     try:
         write_new(draft, content)
         sync(draft)
-        draft.replace(path)
+        rename(draft, path)
         sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from typing import Any
 from rlcli.errors import UsageError
 from rlcli.paths import user_path
 from rlcli.store.checkpoint import MANIFEST, Checkpoint, DamagedError, Segment, write_checkpoint
-from rlcli.store.files import require_plain, sync
+from rlcli.store.files import rename, require_plain, sync
 from rlcli.store.folder import CONFIG, writing
 from rlcli.store.trust import is_own
 from rlcli.user_modules.ownership import claim, is_strangers
@@ -21,7 +21,7 @@ _POLICY_FILES = {MANIFEST, "policy.json", "policy.safetensors"}
 _SEGMENT_OR_DRAFT = re.compile(r"\.?\d+-\d+-[0-9a-f]{8}\.safetensors(\.draft)?")
 _OTHER_FILES = {
     ".zip": "If it holds a run, unpack it. If it is a Stable-Baselines3 model, rlcli cannot read "
-    "its weights; docs/from-sb3.md shows how to train with the same settings.",
+    "its weights; docs/from-sb3.md shows how to compare with it and clone it.",
     ".onnx": "An exported policy cannot be read back. Name the run that it came from.",
     ".pt": "rlcli reads no pickles. From Python, a policy's set_weights takes their arrays.",
 }
@@ -45,7 +45,7 @@ class CheckpointManager:
         checkpoints = self.newest_first()
         for checkpoint in checkpoints[keep:]:
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-            shutil.rmtree(checkpoint.path.rename(self.folder / f".{checkpoint.path.name}.draft"))
+            shutil.rmtree(rename(checkpoint.path, self.folder / f".{checkpoint.path.name}.draft"))
         needed: set[str] = set()
         for checkpoint in checkpoints[:keep]:
             with suppress(DamagedError):
@@ -58,7 +58,7 @@ class CheckpointManager:
         """Take a checkpoint out of use, but leave it for its owner to look at."""
         target = self.folder / f"{reason}-{checkpoint.path.name}"
         shutil.rmtree(target, ignore_errors=True)
-        checkpoint.path.rename(target)
+        rename(checkpoint.path, target)
 
     def reset_best(self) -> None:
         """Let the next evaluation become the best. The old one stays as `earlier-best`."""
@@ -92,7 +92,7 @@ class CheckpointManager:
             claim(self._run_path)
         for path in self.folder.glob(".*.old"):
             if not (final := self.folder / path.stem[1:]).exists():
-                path.rename(final)
+                rename(path, final)
         for path in [*self.folder.glob(".*.old"), *self.folder.glob(".*.draft")]:
             shutil.rmtree(path)
 
@@ -106,8 +106,8 @@ def _replace_checkpoint(final: Path, parts: dict[str, Any], segments: Sequence[S
         shutil.rmtree(draft, ignore_errors=True)  # free the space, since the disk may be full
         raise
     if final.exists():
-        final.rename(replaced)
-    draft.rename(final)
+        rename(final, replaced)
+    rename(draft, final)
     sync(final.parent, final.parent.parent)  # a run may have gained its two folders
     shutil.rmtree(replaced, ignore_errors=True)
 

@@ -16,7 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from rlcli.settings import dotted
-from rlcli.store.files import replace_file
+from rlcli.store.files import replace_file, sync_descriptor
 from rlcli.store.folder import EVENTS, METRICS
 
 # TensorBoard sorts tags, capitals first, and opens the first groups. These are its first page.
@@ -70,7 +70,7 @@ class _FileWriter:
         self._file, self._folder, self._pattern = path.open("ab"), path.parent, pattern
 
     def flush(self) -> dict[str, int]:
-        os.fsync(self._file.fileno())
+        sync_descriptor(self._file.fileno())
         return {path.name: path.stat().st_size for path in self._folder.glob(self._pattern)}
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ Command and jobs talk through the sweep's folder alone, which works across machi
 """
 
 import os
-import shlex
 import signal
 import sys
 import time
@@ -23,6 +22,7 @@ from rlcli.formatting import counted, figure
 from rlcli.jobs.needs import Needs, allocate
 from rlcli.jobs.pool import POLL_SECONDS, Environment, Pool, record_failure, stop_jobs
 from rlcli.jobs.worker import SECONDS_TO_SAVE, finish, interrupt
+from rlcli.paths import for_shell
 from rlcli.processes.child import Child
 from rlcli.processes.signals import STOP_SIGNALS, ignore
 from rlcli.settings import dotted
@@ -49,7 +49,7 @@ def run_sweep(
     task = Task(folder.path, trusted, launcher, slots)
     pace = f"{len(slots)} at a time" if slots else f"through {launcher.kind}"
     say(f"Running {counted(len(numbers), 'job')}, {pace}, in {folder.path}")
-    resume = f"Continue with: rlcli resume {shlex.quote(str(folder.path))}"
+    resume = f"Continue with: rlcli resume {for_shell(folder.path)}"
     folder.begin_launch(task.launch_id)
     endings = _Endings(folder, sweep, numbers)
     with ExitStack() as stack:

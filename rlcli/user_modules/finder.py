@@ -16,7 +16,7 @@ from pathlib import Path
 from rlcli.errors import UsageError
 
 ALIAS = "rlcli_user"  # the package of the user's modules whose names a library has taken
-NAMES_A_MODULE = re.compile(r"[\w.]+:[\w./-]+")  # an entry point, or "module:Env-v0"
+NAMES_A_MODULE = re.compile(r"[\w.]+:(?!/)[\w./-]+")  # module:name or module:Env-v0, but not C:/a
 _NEVER_OWN = ("rlcli", "torch", "__main__", "")  # a stranger's config may name the first two
 _LIBRARY_FOLDERS = (Path(os.__file__).parent, Path(__file__).parents[1])
 

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs Windows' Python under Wine, with rlcli installed: tools/wine.sh -m pytest tests/config
+# It needs Debian's wine and wine64, and micromamba. The first call installs into .venv-wine.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+home=${WINE_HOME:-$root/.venv-wine}
+site=$home/python/Lib/site-packages
+
+export WINEPREFIX=$home/prefix WINEDEBUG=-all
+# NumPy crashes on Wine's own C runtime, and OpenMP makes a NUMA call that Wine lacks.
+export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
+export KMP_AFFINITY=disabled
+
+install() {
+  python3 -m pip install --quiet --target "$site" --find-links "$home/wheels" \
+    --platform win_amd64 --python-version 3.11 --only-binary=:all: "$@"
+}
+
+if [ ! -e "$home/ready" ]; then
+  rm -rf "$home"
+  micromamba create --yes --quiet --prefix "$home/python" --platform win-64 --channel conda-forge python=3.11
+  # Hydra's parser has no wheel.
+  python3 -m pip wheel --quiet --no-deps --wheel-dir "$home/wheels" "$root" "antlr4-python3-runtime==4.9.*"
+  # pip judges markers as Linux, so it would bring CUDA with torch, and leave colorama out.
+  install --no-deps "torch==${TORCH:-2.11.0}" "$home"/wheels/rlcli-*.whl
+  mapfile -t core < <(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)",/\1/p' "$root/pyproject.toml" | grep -v ^torch)
+  install "${core[@]}" colorama fsspec networkx sympy tzdata hydra-joblib-launcher hypothesis \
+    matplotlib "minari[hdf5]" onnx onnxruntime onnxscript optuna pytest
+  # Keep its metadata, and import the code from this folder.
+  rm -r "$site/rlcli"
+  echo "Z:$root" >"$site/rlcli.pth"
+  wine winecfg -v win10
+  touch "$home/ready"
+fi
+wine "$home/python/python.exe" "$@" </dev/null 2>&1 | cat
