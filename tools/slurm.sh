@@ -8,6 +8,7 @@ if [ "${1:-}" != --isolated ]; then
 fi
 shift
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # with 127.0.0.1 alone, glibc takes IPv4 to be unconfigured
 hostname localhost
 
 home=$(mktemp -d)
