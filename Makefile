@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PORTABLE := tests/test_portable.py tests/buffers/test_buffers.py tests/heads tests/store/test_formats.py
 
 .PHONY: demo test test-portable test-windows test-slurm test-versions test-lowest test-newest
-.PHONY: lint bench
+.PHONY: lint bench gpu
 
 demo: $(VENV)/.base
 	$(BIN)/rlcli train algo=sac env=Pendulum
@@ -57,6 +57,9 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/batched.py
 	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
+
+gpu: $(VENV)/.dev
+	PYTHON=$(BIN)/python tools/gpu.sh
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

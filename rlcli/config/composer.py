@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlcli.config.algo_class import IMPORT_PATH
 from rlcli.config.job import Job
-from rlcli.config.loader import Merged, hydra_errors, make_loader, merge
+from rlcli.config.loader import Merged, hydra_errors, make_loader, merge, options_in
 from rlcli.config.lookup import CONFIGS, YAML_SUFFIX, config_folders, default_preset, find_file
 from rlcli.config.overrides import PATH_KEYS, apply, parse_override, single, values_of
 from rlcli.config.presets import GENERAL, overruled
@@ -31,6 +31,7 @@ from rlcli.settings.schema import Config
 _GROUPS = ("algo", "env", "head", "encoder", "preset")
 # Under these, any key may be set: whatever they go to checks them.
 _OPEN_KEYS = re.compile(r"(env\.kwargs|eval\.env|algo\.optimizer_options|head|encoder)(\..+)?")
+_STOCK_PICK = re.compile(r"\w+=[\w'\"-]+")
 _FOR_SWEEPS = re.compile(r"[+~]*hydra[./](launcher|sweep)")
 _HYDRAS_FOLDERS = [f"{top}/${{now:%Y-%m-%d}}/${{now:%H-%M-%S}}" for top in ("outputs", "multirun")]
 
@@ -39,8 +40,9 @@ class Composer:
     def __init__(self, config_dirs: Sequence[str | Path] = (), config_name: str = "config") -> None:
         self.folders = config_folders(config_dirs)
         self.loader = make_loader(self.folders)
-        self.options = cache(self.loader.get_group_options)
-        self._merge = cache(partial(merge, self.folders, config_name))
+        self.options = cache(partial(options_in, self.loader))
+        self._own_merge = cache(partial(merge, self.folders, config_name))
+        self._is_stock = not self.folders and config_name == "config"
         self._default_preset = cache(partial(default_preset, self.folders))
 
     def job(self, texts: Sequence[str]) -> Job:
@@ -109,6 +111,11 @@ class Composer:
         config = overruled(dotted.updated(config, restored), dotted.changes(plain, config), chosen)
         name = GENERAL if is_general else preset or None
         return merged, config | {"preset": name}, dotted.changes(plain, config)
+
+    def _merge(self, *picks: str) -> Merged:
+        """rlcli's own files never change, so one process merges a choice of them once."""
+        is_stock = self._is_stock and all(map(_STOCK_PICK.fullmatch, picks))
+        return _stock(*picks) if is_stock else self._own_merge(*picks)
 
     def _spell_out(self, override: Override) -> Override:
         key, name = override.key_or_group, str(override.value())

@@ -41,6 +41,11 @@ def make_loader(folders: Sequence[Path]) -> ConfigLoaderImpl:
     return ConfigLoaderImpl(search_path)
 
 
+def options_in(loader: ConfigLoaderImpl, group: str) -> list[str]:
+    """The loader's own method would first copy all that it knows, for each word of a command."""
+    return loader.repository.get_group_options(group)
+
+
 class Merged:
     """The settings that the file `name` gives, with the other files that `picks` choose."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rlcli.reports.runs import Record, written
+from rlcli.settings.added import ADDED
 
 # These cannot change what is learned.
 _BOOKKEEPING = (
@@ -38,6 +39,10 @@ def env_of(record: Record) -> str:
 
 def cohorts(records: Sequence[Record], ignore: Collection[str]) -> list[Cohort]:
     """The labelled groups. Each keeps only the settings that differ among them."""
+    for runs in partition(records, lambda run: str(run.settings.get("algo.name"))):
+        known = {key: ADDED[key] for run in runs for key in run.settings.keys() & ADDED.keys()}
+        for run in runs:
+            run.settings = known | run.settings
     left_out = {*_BOOKKEEPING, *_INCIDENTAL, *ignore}
     keys = {key for record in records for key in record.settings}
     kept = sorted(key for key in keys if not any(is_under(key, other) for other in left_out))

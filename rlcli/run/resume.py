@@ -79,7 +79,7 @@ def resume(
             )
 
         if not start.checkpoint:
-            trust.require_for_weights(stored, folder.path, trusted)
+            trust.require_for_weights(folder.read_config(), folder.path, trusted)
 
         plan = make_plan(settings, overrides, factory, callbacks, resumed=True, trusted=trusted)
         edits = edited(folder.read_starts()[-1].code, plan.code)

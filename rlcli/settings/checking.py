@@ -45,7 +45,7 @@ def reject_unknown(keys: Collection[str], known: Collection[str], prefix: str) -
             word = str(key).rpartition(".")[2]
             words = word, _ELSEWHERE_CALLED.get(word)
             if namesakes := [name for name in names if name.rpartition(".")[2] in words]:
-                hint = f" Did you mean {' or '.join(namesakes)}?"
+                hint = f" Did you mean {' or '.join(sorted(namesakes))}?"
             elif f"{prefix}{key}" == "render":
                 hint = " To watch a trained policy: rlcli eval RUN render=human"
             else:

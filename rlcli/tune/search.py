@@ -27,8 +27,9 @@ from rlcli.jobs.pool import Pool, record_failure
 from rlcli.jobs.worker import finish
 from rlcli.paths import user_path
 from rlcli.settings import Section, dotted
+from rlcli.settings.added import without_added
 from rlcli.settings.checking import parse
-from rlcli.settings.schema import Config, ImitationSettings
+from rlcli.settings.schema import Config
 from rlcli.store import trust
 from rlcli.store.files import read_file, replace_file
 from rlcli.store.fingerprint import fingerprint
@@ -43,18 +44,6 @@ _FRESH_SEEDS = 1_000_000  # this far past the trials' own
 _FAILURES_ALIKE = 5  # that stop a study in which no trial has finished
 _NOT_LEARNING = ("out", "name", "device", "threads", "trust")  # machines in one study may differ
 OF_ONE_RUN = (*_NOT_LEARNING, "seed", "preset", "log.trackers")  # never searched, nor in a preset
-# Settings newer than stored studies, with the values at which they change nothing, nor the name.
-# They stand under their group, or under "" at the top level.
-_ADDED_SETTINGS: dict[str, list[tuple[str, Any]]] = {
-    "": [("baseline", None), ("demos", None), ("imitation", vars(ImitationSettings()))],
-    "algo": [
-        *[("unit_weights", False), ("residual", False), ("critic_bins", None)],
-        *[("max_return", None), ("noise_hold", 1), ("image_shift", 0), ("n_step_lambda", 1)],
-        *[("entropy_per_action", -1), ("n_step_fade", None)],
-        *[("hindsight", False), ("hindsight_goals", "future"), ("hindsight_fraction", 0.8)],
-    ],
-    "env": [("critic_only", None)],
-}
 _TRY_AGAIN = "Once the cause is fixed, the same command tries them again."
 
 
@@ -73,10 +62,7 @@ def study_name(job: Job, space: Space) -> str:
     if job.config["eval"]["every"] == "auto":  # whose place 25,000 once had
         job = replace(job, config=dotted.updated(job.config, {"eval.every": 25_000}))
     learning = {key: value for key, value in job.config.items() if key not in _NOT_LEARNING}
-    learning = {k: v for k, v in learning.items() if (k, v) not in _ADDED_SETTINGS[""]}
-    for group, neutral in _ADDED_SETTINGS.items():
-        if group:
-            learning[group] = {k: v for k, v in learning[group].items() if (k, v) not in neutral}
+    learning = without_added(learning)
     learning["log"] = {key: value for key, value in learning["log"].items() if key != "trackers"}
     return f"tune_{learning['algo']['name']}_{learning['env']['id']}_{digest([learning, space])}"
 

@@ -90,7 +90,8 @@ def test_goals_are_drawn_evenly_from_what_followed(goals, shares):
         if length - time == 3 and ending != 1:
             found[int(max(-1, obs[DESIRED][-1, 1] - time))] += 1
     # Episodes under way, or cut by the reset, move the shares a little.
-    assert {k: n / found.total() for k, n in found.items()} == pytest.approx(shares, abs=0.09)
+    for steps in -1, 1, 2, 3:
+        assert found[steps] / found.total() == pytest.approx(shares.get(steps, 0), abs=0.09)
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_a_settings_type_decides_what_a_word_means():
     config = composed({"mine.yaml": BASE + text})
     assert (config["seed"], config["name"], config["out"]) == (10, "007", "no")
     assert (config["compile"], config["env"]["normalize_obs"]) == (False, True)
-    assert config["log"] == {"every": "auto"}
+    assert config["log"] == {"every": "auto", "trackers": []}
 
 
 _DATA = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("ab 1:#-")

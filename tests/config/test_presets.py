@@ -130,7 +130,7 @@ def test_the_last_condition_that_holds_wins(env, epochs):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("when: {pixels: {algo: {lr: 1}}}", "when.pixels is not images"),
+        ("when: {pixels: {algo: {lr: 1}}}", "when.pixels is not demos, images"),
         ("when: {images: {env: {num_envs: 2}}}", "but not env"),
         ("when: [images]", "must map each condition"),
         ("when: {discrete: {algo: {lrr: 1}}}", "Did you mean algo.lr"),

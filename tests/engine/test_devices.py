@@ -1,38 +1,19 @@
-"""Choosing a device, and keeping every tensor on it. The tests marked gpu need a GPU."""
+"""Choosing a device, and keeping every tensor on it."""
 
 import numpy as np
 import pytest
 import torch
+from device_cases import CASES, OFF_POLICY, each_algorithm, plan_for
 from run_tools import assert_close_weights, weights
 from simulated_gpu import simulated_gpu
 
 import rlcli
-from rlcli.config.composer import Composer
 from rlcli.console import say
 from rlcli.engine import internals
-from rlcli.engine.cuda import gpu
 from rlcli.engine.device import computing
 from rlcli.engine.nested import leaves, map_leaves
-from rlcli.loop.stop import StopRequest
 from rlcli.run.auto import choose_compile, choose_device
-from rlcli.run.setup import make_plan, set_up
-
-OFF_POLICY = "algo.hidden=[16] algo.batch_size=16 algo.warmup_steps=30"
-CASES = {
-    "sac": f"algo=sac env=Pendulum {OFF_POLICY} head.smoothing=0.5 env.normalize_reward=true",
-    "td3": f"algo=td3 env=Pendulum {OFF_POLICY} algo.n_step=2 env.frame_stack=2",
-    "ddpg": f"algo=ddpg env=Pendulum {OFF_POLICY} algo.prioritized=true",
-    "iqn": f"algo=iqn env=Taxi {OFF_POLICY} encoder=gru algo.sequence_length=2 algo.munchausen=0.9",
-    "dqn": f"algo=dqn env=Taxi {OFF_POLICY} algo.prioritized=true",
-    "tqc": f"algo=tqc env=Pendulum {OFF_POLICY}",
-    "ppo": "algo=ppo env=Pendulum algo.rollout_steps=16 encoder=lstm env.normalize_obs=true",
-    "a2c": "algo=a2c env=Taxi algo.critic_outputs=per_action",
-}
-each_algorithm = pytest.mark.parametrize("settings", CASES.values(), ids=CASES)
-
-
-def plan_for(settings, device):
-    return make_plan(Composer().job([*settings.split(), "preset=none", device]).config)
+from rlcli.run.setup import set_up
 
 
 @pytest.mark.parametrize(
@@ -169,48 +150,3 @@ def test_fused_kernels_stand_in_on_a_simulated_card(train, capsys, monkeypatch, 
     assert "Running" not in capsys.readouterr().err
     assert run.result["backend"] == "cuda-graph"
     assert_close_weights(run, train(*words, device="cpu"))
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@each_algorithm
-class TestOnAGPU:
-    def test_fused_graphs_learn_as_eager_steps_do(self, train, capsys, settings):
-        words = [*settings.split(), "preset=none", "steps=48", "eval.episodes=1", "device=cuda"]
-        run = rlcli.train(words, compile=True)
-        assert "Running" not in capsys.readouterr().err
-        assert run.result["backend"] == "cuda-graph"
-        assert_close_weights(run, train(*words))
-
-    def test_a_run_moves_between_the_gpu_and_the_cpu(self, train, settings):
-        run = train(settings, "steps=80 device=cuda")
-        obs, _ = run.make_env().reset(seed=0)
-        on_gpu, on_cpu = (rlcli.load(run, device=place).act(obs) for place in ("cuda", "cpu"))
-        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
-        for steps, device in (160, "cpu"), (240, "cuda"):
-            run = rlcli.resume(run, steps=steps, device=device, quiet=True)
-            assert (run.result["steps"], run.config["device"][:4]) == (steps, device)
-
-    def test_a_full_gpu_learns_as_a_roomy_one(self, train, monkeypatch, settings):
-        roomy = train(settings, "steps=48 device=cuda")
-        monkeypatch.setattr(gpu, "free_memory", lambda device: 0)
-        assert_close_weights(train(settings, "steps=48 device=cuda"), roomy)
-
-    def test_the_loop_waits_only_at_the_end_of_a_step(self, monkeypatch, settings):
-        def wait(device):
-            torch.cuda.set_sync_debug_mode("default")
-            torch.cuda.synchronize(device)
-            torch.cuda.set_sync_debug_mode("error")
-
-        with set_up(plan_for(settings, "device=cuda")) as setup:
-            learner = setup.learner
-            setup.source.reset(seed=0)
-            monkeypatch.setattr(gpu, "wait", wait)
-            try:
-                for _ in range(100):
-                    setup.source.step()
-                    learner.add()
-                    learner.learn(StopRequest())
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        assert learner.updates

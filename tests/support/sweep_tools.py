@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 TINY = ("algo=a2c", "env=sweep_envs:Paying", "steps=400", "compile=false", "eval.episodes=2")
+TINY += ("preset=none",)
 
 
 @contextmanager
