@@ -12,6 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from run_tools import Command
 
 import rlcli
 from rlcli.cli import COMMANDS
@@ -105,7 +106,7 @@ def play_command(cli, line, shown):
         if "-m" in words:  # shortening takes the seeds out
             cli(command, *words, "--cfg", "job")
         expanded = [path for word in words for path in sorted(glob.glob(word)) or [word]]
-        cli(command, *shortened(command, expanded))
+        Command(command, *shortened(command, expanded)).ends(0)
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ def test_a_run_stops_on_ctrl_c_resumes_exactly_and_is_exported(cli, train):
 
 def test_envs_in_workers_learn_what_those_in_the_process_do(train):
     apart, together = (
-        train(*small("ppo", f"env.num_envs=2 env.vectorizer={kind}")) for kind in ("async", "sync")
+        train(*small("ppo", f"env=CartPole env.num_envs=2 env.vectorizer={kind}"))
+        for kind in ("async", "sync")
     )
     assert same_weights(weights(apart), weights(together))
 

@@ -23,3 +23,6 @@ when:
       cnn_features: 256
   num_envs>=8:
     algo: {rollout_steps: 8}
+  # A clone has much to lose, so it learns more slowly than its critic.
+  demos:
+    algo: {lr: 2e-4}

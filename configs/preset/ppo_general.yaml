@@ -43,3 +43,6 @@ when:
     algo: {batch_size: 8192}
   num_envs>=32768:
     algo: {batch_size: 32_768}
+  # A clone has much to lose, so it learns more slowly than its critic.
+  demos:
+    algo: {lr: 3e-4, critic_lr: 1e-3}

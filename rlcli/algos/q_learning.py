@@ -57,6 +57,7 @@ class QLearner(OffPolicy):
 
     online: QNetwork[Any]
     supports_rnn = True
+    imitation_weight = 1.0  # the values start from nothing, and are the policy as well
 
     def scores(self, head: Any, features: Tensor) -> Tensor:
         """[batch, actions]."""

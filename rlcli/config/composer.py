@@ -166,8 +166,10 @@ class Composer:
             return None
         # A user's subclass may have an update that knows nothing of what the general preset sets.
         is_ours = str(config["algo"].get(TARGET)).startswith("rlcli.")
-        own = self._default_preset(algo, env, is_id=not choices.get("env"))
-        return own or (general if is_ours else None)
+        general = general if is_ours else None
+        if general and config.get("demos"):  # an env's own has rates that would wreck a clone
+            return general
+        return self._default_preset(algo, env, is_id=not choices.get("env")) or general
 
 
 def chosen_folder(section: DictConfig) -> str | None:

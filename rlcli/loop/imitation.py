@@ -160,7 +160,9 @@ class Imitation:
     def update(self, updates: int, planned: int, env_steps: int) -> None:
         """What goes with each of the algorithm's updates. It fades as the critics grow sound."""
         self.pace(updates, planned)
-        if pull := self.settings.weight * 0.5 ** (updates / self.settings.half_life):
+        weight = self.settings.weight
+        weight = self.agent.imitation_weight if weight == "auto" else weight
+        if pull := weight * 0.5 ** (updates / self.settings.half_life):
             self._learn(pull * self._policy_optimizer.lr.scheduled, env_steps)
 
     def state_dict(self) -> dict[str, Any]:

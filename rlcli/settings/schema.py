@@ -97,7 +97,7 @@ class ImitationSettings(Section):
     held_out: FractionBelowOne = 0.1
     noise: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.2
     critic_warmup: Changeable[NonNegativeInt | Auto] = "auto"
-    weight: Changeable[NonNegative] = 1.0
+    weight: Changeable[NonNegative | Auto] = "auto"
     half_life: Changeable[Count] = 10_000
     fraction: Annotated[FractionBelowOne, _REPLAY] = 0.25
 

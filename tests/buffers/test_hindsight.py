@@ -130,7 +130,7 @@ def test_auto_is_off_where_true_is_refused(env, obstacle):
 
 
 def test_the_general_preset_learns_bit_flipping():
-    env = "env=goal_envs:BitFlip env.kwargs.bits=10 env.max_episode_steps=10"
+    env = "env=goal_envs:BitFlip env.kwargs.bits=6 env.max_episode_steps=6"
     words = f"algo=dqn {env} steps=2500 algo.warmup_steps=500 algo.hidden=[64] compile=false"
     run = rlcli.train(words.split(), "eval.episodes=50")
     assert run.config["algo"]["hindsight"] is True

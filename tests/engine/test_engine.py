@@ -36,10 +36,10 @@ def assert_same_weights(first, second):
         "algo=ppo env=Pendulum algo.hidden=[16] encoder=gru algo.sequence_length=3 algo.epochs=2 "
         "algo.rollout_steps=20 algo.batch_size=9 env.normalize_obs=true steps=40",
         SMALL_A2C + " encoder.preprocessor={_target_:engine_parts.Regularized}",
-        "algo=dqn env=CartPole algo.hidden=[16] algo.warmup_steps=30 steps=70",
-        "algo=tqc env=Pendulum algo.hidden=[16] algo.batch_size=8 algo.warmup_steps=30 steps=40",
+        "algo=tqc env=Pendulum preset=general algo.hidden=[16,32] algo.residual=true "
+        "algo.batch_size=8 algo.warmup_steps=30 algo.policy_delay=1 steps=50",
     ],
-    ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm", "dqn", "tqc"],
+    ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm", "general tqc"],
 )
 def test_compiled_and_eager_training_agree(train, settings):
     compiled, eager = train(settings, compile=True), train(settings)

@@ -15,3 +15,6 @@ when:
     algo: {noise_hold: 1}
   num_envs>=32:
     algo: {n_step_fade: null}
+  # A clone has much to lose, so it learns more slowly than its critic.
+  demos:
+    algo: {lr: 2e-4, critic_lr: 2e-3}
