@@ -149,7 +149,7 @@ def test_the_scripts_targets_and_extras_exist(page):
     project = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]
     for script in re.findall(r"python ([\w/-]+\.py)", text):
         assert (ROOT / script).exists()
-    for target in re.findall(r"(?m)(?:^|`)make (\w+)(?:`|$| +#)", text):
+    for target in re.findall(r"(?m)(?:^|`)make ([\w-]+)(?:`|$| +#)", text):
         assert f"\n{target}:" in text_of(ROOT / "Makefile")
     for extras in re.findall(r'pip install "\.\[(.*?)\]"', text):
         assert set(extras.split(",")) <= project["optional-dependencies"].keys()

@@ -233,7 +233,7 @@ def filled_rollout(steps, envs, length):
 
     def step(x):
         choice = dict.fromkeys(("raw_action", "log_prob", "value"), x)
-        outcome = x, np.zeros(envs, bool), x == 1, {}, {}, {}, {}
+        outcome = x, np.zeros(envs, bool), x == 1, {}, {}, {"observation": x}, {}
         return Transition({"observation": x}, {"memory": x}, x % 3 == 0, choice, *outcome)
 
     rollout = Rollout(step(numbers[0]), steps, length, torch.device("cpu"))

@@ -20,7 +20,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def stored_with(file):
-    return [str(path.parent.relative_to(FIXTURES)) for path in sorted(FIXTURES.glob(f"*/*/{file}"))]
+    paths = sorted(FIXTURES.glob(f"*/*/{file}"))
+    return [path.parent.relative_to(FIXTURES).as_posix() for path in paths]
 
 
 STORED = stored_with("expected.json")
