@@ -1,4 +1,4 @@
-"""PPO on a compiled env beside Rejax, and on a batched simulator beside RSL-RL."""
+"""PPO on a compiled env beside Rejax, and on a batched simulator beside RSL-RL and skrl."""
 
 import race
 from cases import Case
@@ -12,7 +12,7 @@ CASES = {
     "cartpole-4": Case(*CARTPOLE, 128, 8192, 4, 128, 4, peers=REJAX),
     "cartpole-1024": Case(*CARTPOLE, 2048, 32_768, 1024, 16, 2, peers=REJAX),
     "movers-4096": Case(
-        "ppo", "movers:Movers", (64, 64), 24_576, 98_304, 4096, 24, 5, peers=("rsl-rl",)
+        "ppo", "movers:Movers", (64, 64), 24_576, 98_304, 4096, 24, 5, peers=("rsl-rl", "skrl")
     ),
 }
 

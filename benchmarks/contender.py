@@ -23,6 +23,7 @@ TRAINERS = {
     "sbx": peers.run_sbx,
     "rejax": peers.run_rejax,
     "rsl-rl": peers.run_rsl_rl,
+    "skrl": peers.run_skrl,
     "tianshou": peers.run_tianshou,
 }
 

@@ -1,5 +1,6 @@
 """A case in each peer. They have venvs of their own, so each is imported only when called."""
 
+import itertools
 import os
 from contextlib import closing
 from typing import Any
@@ -168,6 +169,55 @@ def run_rsl_rl(case: Case, threads: int, clock: Clock) -> None:
         steps = (runner.current_learning_iteration + 1) * rollout
         updates, size = int(optimizer.state[weights[0]]["step"]), sum(x.numel() for x in weights)
         clock(steps, updates, size, rollout // runner.alg.num_mini_batches)
+
+
+def run_skrl(case: Case, threads: int, clock: Clock) -> None:
+    """The calls that skrl's sequential trainer makes, without its timers."""
+    import movers
+    import torch
+    from skrl.agents.torch.ppo import PPO
+    from skrl.memories.torch import RandomMemory
+    from skrl.utils.model_instantiators.torch import deterministic_model, gaussian_model
+
+    torch.set_num_threads(threads)
+    simulator, rollout = movers.Movers(case.num_envs), case.num_envs * case.rollout_steps
+    spaces = {
+        "observation_space": simulator.single_observation_space,
+        "action_space": simulator.single_action_space,
+        "device": "cpu",
+    }
+    network = [
+        {"name": "net", "input": "OBSERVATIONS", "layers": case.hidden, "activations": "tanh"}
+    ]
+    models = {
+        "policy": gaussian_model(**spaces, network=network, output="ACTIONS"),
+        "value": deterministic_model(**spaces, network=network, output="ONE"),
+    }
+    for role, model in models.items():
+        model.init_state_dict(role=role)
+    batches = rollout // case.batch_size
+    settings = {"rollouts": case.rollout_steps, "learning_epochs": case.epochs}
+    settings["experiment"] = {"write_interval": 0, "checkpoint_interval": 0}
+    memory = RandomMemory(memory_size=case.rollout_steps, num_envs=case.num_envs, device="cpu")
+    ppo = PPO(models=models, memory=memory, cfg=settings | {"mini_batches": batches}, **spaces)
+    ppo.init()
+    ppo.enable_training_mode(True)
+    weights = [weight for model in models.values() for weight in model.parameters()]
+    obs, _ = simulator.reset()
+    for step in itertools.count():
+        when = {"timestep": step, "timesteps": 10**9}
+        with torch.no_grad():
+            actions, _ = ppo.act(obs, None, **when)
+            after, *outcome, info = simulator.step(actions)
+            columns = zip(("rewards", "terminated", "truncated"), outcome, strict=True)
+            seen = {"observations": obs, "next_observations": after, "infos": info}
+            seen |= {name: values[:, None] for name, values in columns}
+            ppo.record_transition(states=None, next_states=None, actions=actions, **seen, **when)
+        ppo.post_interaction(**when)
+        obs, steps = after, (step + 1) * case.num_envs
+        if steps % case.unit == 0:
+            updates = int(ppo.optimizer.state[weights[0]]["step"])
+            clock(steps, updates, sum(x.numel() for x in weights), rollout // batches)
 
 
 def run_tianshou(case: Case, threads: int, clock: Clock) -> None:

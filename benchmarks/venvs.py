@@ -16,6 +16,7 @@ REQUIREMENTS = {
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "rsl-rl": ["rsl-rl-lib==6.1.0", "gymnasium"],
+    "skrl": ["skrl[torch]==2.1.1"],
     "tianshou": ["tianshou==2.0.1"],
     "untuned": [
         *("stable-baselines3==2.9.2", "gymnasium[mujoco]", "box2d", "pygame-ce"),

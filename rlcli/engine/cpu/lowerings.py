@@ -17,7 +17,7 @@ from torch._inductor.cpu_vec_isa import VecISA
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import V
 
-from rlcli.engine.cpu import matmul, thread_switch
+from rlcli.engine.cpu import matmul, scratch, thread_switch
 
 _MIN_FLOPS_OF_A_THREAD = 1 << 19
 
@@ -102,6 +102,25 @@ def _skip_chores() -> None:
     patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
 
 
+def _keep_small_buffers() -> None:
+    allocate, write_prefix = CppWrapperCpu.make_buffer_allocation, CppWrapperCpu.write_prefix
+
+    def allocate_once(wrapper: Any, buffer: Any) -> Any:
+        sizes, dtype = buffer.get_size(), buffer.get_dtype()
+        is_padded = [*V.graph.get_allocation_size(buffer)] != [*sizes]
+        if is_padded or math.prod(sizes) * dtype.itemsize > scratch.MAX_BYTES:
+            return allocate(wrapper, buffer)  # type: ignore[no-untyped-call]
+        kind = wrapper.codegen_dtype(dtype)
+        return scratch.declaration(buffer.get_name(), sizes, buffer.get_stride(), kind)
+
+    def write_definition(wrapper: Any) -> None:
+        wrapper.prefix.splice(scratch.DEFINITION)
+        write_prefix(wrapper)  # type: ignore[no-untyped-call]
+
+    patch.object(CppWrapperCpu, allocate.__name__, allocate_once).start()
+    patch.object(CppWrapperCpu, write_prefix.__name__, write_definition).start()
+
+
 def _overlap_compilers() -> None:
     """Compile a build's two C++ files, the wrapper and the kernels, side by side."""
     build = CppBuilder.build
@@ -120,6 +139,7 @@ def _overlap_compilers() -> None:
 
 def register() -> None:
     _skip_chores()
+    _keep_small_buffers()
     _overlap_compilers()
     write = KernelGroup.codegen_group
     patch.object(KernelGroup, write.__name__, lambda *x: thread_switch.within(write(*x))).start()
