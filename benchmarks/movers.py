@@ -1,4 +1,4 @@
-"""A batched simulator on torch tensors, as a user would bring it. The peers' venvs import it too."""
+"""A batched simulator on torch tensors, as a user would bring it. Peers' venvs import it too."""
 
 from typing import Any
 

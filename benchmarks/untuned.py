@@ -34,6 +34,20 @@ REWARD_FACTORS = 0.0001, 10_000.0
 
 ABLATION: list[tuple[str, str, list[str], list[str], int]] = [
     # algo, label, overrides, envs, steps
+    *(
+        ("sac", label, overrides, ["Hopper-v5", "suite:CartpoleSwingup-v0"], 30_000)
+        for label, overrides in {
+            "as it is": [],
+            "a squared-error critic": ["algo.critic_bins=null"],
+            "no unit weights": ["algo.unit_weights=false"],
+            "no layer norm": ["algo.layer_norm=false"],
+            "1-step returns": ["algo.n_step=1"],
+            "no held noise": ["algo.noise_hold=1"],
+            "a residual block": ["algo.residual=true", "algo.critic_hidden=[128,256]"],
+        }.items()
+    ),
+    ("iqn", "as it is", [], ["suite:MinBreakout-v0"], 30_000),
+    ("iqn", "shifted images", ["algo.image_shift=1"], ["suite:MinBreakout-v0"], 30_000),
 ]
 
 
