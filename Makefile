@@ -68,4 +68,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.base
 	$(PIP) --no-compile --editable ".[dev]"
+	$(PIP) --no-deps hydra-ray-launcher
 	touch $@

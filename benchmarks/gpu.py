@@ -1,5 +1,6 @@
 """rlcli beside Stable-Baselines3 on one GPU, at the settings of LeanRL's scripts."""
 
+import sys
 import tempfile
 from dataclasses import replace
 from typing import Any
@@ -71,7 +72,7 @@ def main() -> None:
     if options.pong:
         learn_pong(options.device)
         return
-    with Track(options) as track:
+    with Track(options, sys.executable) as track:  # so that both have the same build of torch
         command.run(lambda name: measure(CASES[name], track, options.device), render)
 
 

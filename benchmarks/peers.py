@@ -57,12 +57,13 @@ def _embedding(space: Any) -> Any:
 
 
 def run_sb3(case: Case, threads: int, clock: Clock, workers: bool = False) -> None:
-    import sb3_contrib
     import stable_baselines3
     import torch
 
     torch.set_num_threads(threads)
     if name := CONTRIB.get(case.feature) or CONTRIB.get(case.algo):
+        import sb3_contrib
+
         model = _model(getattr(sb3_contrib, name), case, workers)
     else:
         model = _model(getattr(stable_baselines3, case.algo.upper()), case, workers)

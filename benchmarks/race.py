@@ -34,7 +34,7 @@ class Score(TypedDict):
 class Contender:
     """A process that runs `contender.py`."""
 
-    def __init__(self, trainer: str, threads: int, stack: ExitStack) -> None:
+    def __init__(self, trainer: str, threads: int, python: str, stack: ExitStack) -> None:
         self.trainer, self.threads = trainer, threads
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         self._log = Path(folder, "log")
@@ -42,7 +42,7 @@ class Contender:
         with self._log.open("w") as log:
             self._process = stack.enter_context(
                 subprocess.Popen(
-                    [python_for(trainer), script, trainer, str(threads)],
+                    [python, script, trainer, str(threads)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -67,8 +67,10 @@ class Contender:
 class Track(ExitStack):
     """Keeps each contender from case to case, since importing takes longer than most races."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, python: str | None = None) -> None:
+        """All contenders run on `python`, if it is given, and otherwise each in its own venv."""
         super().__init__()
+        self._python = python
         self.repeats, self.seconds, self.threads = options.repeats, options.seconds, options.threads
         self._contenders: dict[tuple[str, int], Contender] = {}
 
@@ -99,7 +101,8 @@ class Track(ExitStack):
 
     def _contender(self, trainer: str, threads: int) -> Contender:
         if (trainer, threads) not in self._contenders:
-            self._contenders[trainer, threads] = Contender(trainer, threads, self)
+            python = self._python or python_for(trainer)
+            self._contenders[trainer, threads] = Contender(trainer, threads, python, self)
         return self._contenders[trainer, threads]
 
 

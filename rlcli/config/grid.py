@@ -60,7 +60,8 @@ def hydra_settings(composer: Composer, texts: Sequence[str]) -> DictConfig:
             )
         if key == "hydra/launcher" and (name := str(override.value())) not in composer.options(key):
             if name in EXTRAS:
-                raise missing_extra(EXTRAS[name], f"{key}={name}")
+                more = "\nThen: pip install --no-deps hydra-ray-launcher" * (name == "ray")
+                raise UsageError(f"{missing_extra(EXTRAS[name], f'{key}={name}')}{more}")
             known = sorted({*EXTRAS, *composer.options(key)})
             raise UsageError(
                 f"{key}={name} is not known.{suggestion(name, known)} "

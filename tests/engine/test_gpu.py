@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from device_cases import each_algorithm, plan_for
-from run_tools import assert_close_weights, same_weights, weights
+from run_tools import assert_close_weights, recorded, same_weights, weights
+from space_envs import BRIEF
 
 import rlcli
 from rlcli.engine.cuda import gpu
@@ -60,8 +61,45 @@ class TestOnAGPU:
         assert learner.updates
 
     def test_a_run_resumes_exactly(self, train, settings):
+        settings += " algo.priority_beta=1" * ("prioritized" in settings)  # or it follows `steps`
         whole, half = (train(settings, f"steps={n} device=cuda compile=true") for n in (160, 80))
         assert same_weights(weights(whole), weights(rlcli.resume(half, steps=160, quiet=True)))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=sac env=Pendulum algo.warmup_steps=50",
+        "algo=iqn env=space_envs:Corner algo.warmup_steps=50 algo.image_shift=2",
+        "algo=ppo env=space_envs:Corner algo.rollout_steps=32",
+        "algo=td3 env=goal_envs:Trail algo.warmup_steps=50",
+        "algo=sac env=rlcli/Pendulum-v1 env.num_envs=4 algo.warmup_steps=50",
+        "algo=ppo env=Pendulum algo.rollout_steps=32 imitation.max_updates=9 demos=DEMOS",
+        "algo=dqn env=CartPole algo.warmup_steps=50 imitation.max_updates=9 demos=DEMOS",
+    ],
+)
+def test_the_general_presets_run_as_graphs(capsys, words):
+    if "DEMOS" in words:
+        words = words.replace("DEMOS", str(recorded("random", env=words.split()[1][4:])))
+    common = "preset=general steps=96 eval.episodes=1 device=cuda compile=true"
+    assert rlcli.train(f"{words} {common}".split()).result["backend"] == "cuda-graph"
+    assert "Running" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("algo", "env"),
+    [("ppo", "tensor_envs:Ladder"), ("dqn", "tensor_envs:Ladder"), ("sac", "rlcli/Pendulum-v1")],
+)
+def test_a_simulator_on_the_gpu_stays_there_and_resumes(train, algo, env):
+    words = f"{BRIEF[algo]} env={env} env.wrappers=[tensor_envs.OnGpu] env.num_envs=4 device=cuda"
+    words += " env.frame_stack=2 env.normalize_obs=true env.max_episode_steps=5" * (algo == "sac")
+    with set_up(plan_for(words, "compile=false")) as setup:
+        assert all(frames.is_cuda for frames in setup.source.transition.obs.values())
+    whole, half = (
+        train(words.replace("steps=16", f"steps={n}"), "compile=true") for n in (128, 64)
+    )
+    assert whole.result["backend"] == "cuda-graph"
+    assert same_weights(weights(whole), weights(rlcli.resume(half, steps=128, quiet=True)))
 
 
 @pytest.mark.parametrize("env", ["rlcli/CartPole-v1", "rlcli/Pendulum-v1"])

@@ -17,6 +17,11 @@ class Unfused(VectorWrapper):
         pass
 
 
+class OnGpu(Unfused):
+    def __init__(self, env):
+        super().__init__(env.cuda())
+
+
 class Ladder(rlcli.TensorEnv):
     """Climbs by one or two rungs to the sixth. It has no noise, and each env has its own start."""
 
