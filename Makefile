@@ -3,7 +3,6 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= .venv-lowest
 NEWEST ?= .venv-newest
-NEWEST_PYTHON ?= python3.14
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # These also run on Windows and macOS. The others fork, send signals, or need a compiler.
@@ -30,19 +29,21 @@ test-slurm: $(VENV)/.dev
 
 test-versions: test-lowest test-newest
 
-# The tests, on the lowest version of each core dependency that pyproject.toml allows. It needs
-# Python 3.11. TORCH=2.13.0 takes another torch, and TESTS=tests/config only some tests.
+# The tests, on the lowest version of each core dependency that pyproject.toml allows.
+# TORCH=2.13.0 takes another torch, and TESTS=tests/config only some tests.
 test-lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml \
 		$(if $(TORCH),| sed 's/^torch==.*/torch==$(TORCH)/') > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev]"
+	$(LOWEST)/bin/python -m pip install --quiet --no-deps hydra-ray-launcher
 	$(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
-# The tests, on the newest of everything. NEWEST_PYTHON names the interpreter.
+# The tests, on the newest of everything.
 test-newest:
-	$(NEWEST_PYTHON) -m venv --clear $(NEWEST)
+	$(PYTHON) -m venv --clear $(NEWEST)
 	$(NEWEST)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(NEWEST)/bin/python -m pip install --quiet --no-deps hydra-ray-launcher
 	$(NEWEST)/bin/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 lint: $(VENV)/.dev

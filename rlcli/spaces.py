@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
@@ -13,10 +13,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from rlcli.errors import UsageError
 
-Arrays: TypeAlias = dict[str, np.ndarray]
-Rows: TypeAlias = list[int] | np.ndarray  # the numbers of some envs, in order
-Leaf: TypeAlias = "Box | Discrete[Any] | MultiDiscrete | MultiBinary"
-Keys: TypeAlias = tuple[Any, ...]
+type Arrays = dict[str, np.ndarray]
+type Rows = list[int] | np.ndarray  # the numbers of some envs, in order
+type Leaf = Box | Discrete[Any] | MultiDiscrete | MultiBinary
+type Keys = tuple[Any, ...]
 ImageLayout = Literal["auto", "channels_first", "channels_last", "flat"]
 
 MASK = "action_mask"  # travels with the observation, under this name

@@ -24,15 +24,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - {target: test, python: "3.11"}
-          - {target: test-lowest, python: "3.11"}
-          - {target: test-newest, python: "3.14"}
+        target: [test, test-lowest, test-newest]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: make ${{ matrix.target }}
 
   portable:
@@ -47,7 +44,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: python -m pip install ".[onnx,report,minari,tune,sweep]" hypothesis pytest
       - if: runner.os == 'Windows'
         run: choco install make

@@ -1,7 +1,7 @@
 """What DQN and IQN share: their settings, their network and epsilon-greedy exploration."""
 
 import math
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import torch
 from msgspec import Meta
@@ -20,7 +20,6 @@ from rlcli.nets.recurrent import RECURRENT
 from rlcli.nets.trunk import State
 from rlcli.settings import Count, Fixed, Fraction, FractionBelowOne
 
-H = TypeVar("H", bound=ActionValueHead)
 _IMITATION_TEMPERATURE = 0.05
 
 
@@ -35,7 +34,7 @@ class QLearningSettings(OffPolicySettings):
     burn_in: Annotated[Fixed[int], Meta(ge=0, le=256), RECURRENT]
 
 
-class QNetwork(nn.Module, Generic[H]):
+class QNetwork[H: ActionValueHead](nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.trunk = agent.make_trunk("q", agent.settings.hidden)

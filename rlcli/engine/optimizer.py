@@ -8,15 +8,13 @@ import inspect
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from itertools import zip_longest
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from rlcli.engine.knob import Knob
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class FlatWeights(nn.Module):
@@ -58,7 +56,7 @@ class FlatWeights(nn.Module):
                 parameter.copy_(part)
 
 
-class Target(nn.Module, Generic[Network]):
+class Target[Network: nn.Module](nn.Module):
     """A frozen copy of a network that trails its weights. It stays in evaluation mode."""
 
     def __init__(self, network: Network) -> None:

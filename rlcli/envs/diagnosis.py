@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from itertools import chain
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
@@ -18,8 +18,6 @@ from rlcli.settings import TARGET
 from rlcli.settings.checking import reject_unknown
 from rlcli.settings.recipe import parameters
 from rlcli.settings.schema import EnvSettings
-
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def wrong_api(name: str, evidence: str, env: Any = None) -> UsageError:
@@ -53,7 +51,7 @@ def exited(name: str, stop: SystemExit) -> RunError:
     return RunError(f"{name} called sys.exit({code}) {_origin(stop)}.")
 
 
-def catching_exit(method: _Method) -> _Method:
+def catching_exit[Method: Callable[..., Any]](method: Method) -> Method:
     """Turn an env's sys.exit() into a RunError. It would end the command as if all were well."""
 
     @wraps(method)
@@ -63,7 +61,7 @@ def catching_exit(method: _Method) -> _Method:
         except SystemExit as stop:
             raise exited(self.settings.id, stop) from stop
 
-    return cast(_Method, guarded)
+    return cast(Method, guarded)
 
 
 def explain(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from rlcli.errors import UsageError
 from rlcli.settings import Fixed, Initializes, Needs, Positive
 from rlcli.settings.recipe import locate
 
-Layer = TypeVar("Layer", bound=nn.Module)
 Gain = Annotated[
     Fixed[Positive],
     Initializes(),
@@ -56,7 +55,7 @@ class Layers:
     gain: float = math.sqrt(2)  # of hidden layers, when orthogonal
     copies: int | None = None  # of an ensemble, whose outputs lead with an axis of this length
 
-    def initialize(self, layer: Layer, gain: float | None = None) -> Layer:
+    def initialize[Layer: nn.Module](self, layer: Layer, gain: float | None = None) -> Layer:
         if self.init == "orthogonal":
             for name, parameter in layer.named_parameters():
                 if name.endswith("weight") and parameter.dim() > 1:

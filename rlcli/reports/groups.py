@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from rlcli.reports.runs import Record, written
 from rlcli.settings.added import ADDED
@@ -15,8 +15,6 @@ _BOOKKEEPING = (
 # These often vary by accident, so they separate runs only where a seed would otherwise repeat.
 _INCIDENTAL = ("compile", "env.vectorizer", "threads", "device", "name")
 
-T = TypeVar("T")
-
 
 @dataclass
 class Cohort:
@@ -25,7 +23,7 @@ class Cohort:
     label: str = ""
 
 
-def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def partition[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     parts: dict[Hashable, list[T]] = {}
     for item in items:
         parts.setdefault(key(item), []).append(item)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from gymnasium.spaces import Box
 from torch import Tensor, nn
@@ -21,7 +21,6 @@ from rlcli.settings.recipe import Recipe, locate, parameters
 from rlcli.settings.schema import Config
 from rlcli.spaces import Spaces
 
-M = TypeVar("M")
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient twice, two optimiser moments and a target
 
 
@@ -146,7 +145,7 @@ def _within_memory() -> Iterator[None]:
             raise
 
 
-def declarations(marker: type[M], config: Config) -> dict[str, M]:
+def declarations[M](marker: type[M], config: Config) -> dict[str, M]:
     """The markers of one kind on all of a config's settings, by dotted key."""
     found = [*_markers(Config, ""), *_markers(algorithm(config)[0].Settings, "algo.")]
     for group, spec in ("head", config.head), ("encoder", config.encoder):

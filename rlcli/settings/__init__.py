@@ -4,7 +4,7 @@ when it has no effect."""
 import dataclasses
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
@@ -45,9 +45,10 @@ class Initializes:
     suffix: str | None = None
 
 
+# Not `type` statements, which would hide the markers from `get_type_hints`.
 T = TypeVar("T")
-Fixed: TypeAlias = Annotated[T, OnResume(may_change=False)]
-Changeable: TypeAlias = Annotated[T, OnResume(may_change=True)]
+Fixed = Annotated[T, OnResume(may_change=False)]
+Changeable = Annotated[T, OnResume(may_change=True)]
 
 
 @typing.dataclass_transform(kw_only_default=True)

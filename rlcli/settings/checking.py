@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from msgspec import inspect as types
@@ -22,10 +22,9 @@ _ELSEWHERE_CALLED = {
     "learning_starts": "warmup_steps",
     "ent_coef": "entropy_weight",
 }
-S = TypeVar("S", bound=Section)
 
 
-def parse(section: type[S], values: Any, prefix: str = "") -> S:
+def parse[S: Section](section: type[S], values: Any, prefix: str = "") -> S:
     """Check `values` against the fields of `section`."""
     if not isinstance(values, Mapping):
         raise UsageError(f"{prefix.rstrip('.')} must be a group of settings, not {values!r}.")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import optuna
 from filelock import FileLock, Timeout
@@ -25,8 +25,6 @@ from rlcli.config.space import Choice, Dimension, Space
 from rlcli.config.writing import written
 from rlcli.console import say
 from rlcli.errors import RunError, UsageError
-
-T = TypeVar("T")
 
 START = -1
 _RANDOM_TRIALS = 8  # before the sampler follows the evidence
@@ -65,7 +63,7 @@ class Candidate:
         return "start" if self.number == START else f"{self.number}-{digest(self.values)}"
 
 
-def _reconnecting(method: Callable[..., T]) -> Callable[..., T]:
+def _reconnecting[T](method: Callable[..., T]) -> Callable[..., T]:
     """Repeat a method of `Study` until its database server answers."""
 
     @wraps(method)
