@@ -5,6 +5,9 @@ LOWEST ?= .venv-lowest
 NEWEST ?= .venv-newest
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# Or else each of the tests' hundreds of processes would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # These also run on Windows and macOS. The others fork, send signals, or need a compiler.
 PORTABLE := tests/test_portable.py tests/buffers/test_buffers.py tests/heads tests/store/test_formats.py
 

@@ -55,9 +55,9 @@ class UpdateStep:
         return dict(zip(self.names, self._metrics.tolist(), strict=True))
 
     def take_means(self) -> dict[str, float]:
-        means = dict(zip(self.names, self.sums / self.count, strict=True)) if self.count else {}
+        means = (self.sums / self.count).tolist() if self.count else []
         self.sums[:], self.count = 0, 0
-        return means
+        return dict(zip(self.names, means, strict=False))
 
 
 class Learner:
@@ -141,7 +141,7 @@ class Learner:
     def take_metrics(self) -> dict[str, float]:
         """The means since this was last called."""
         steps = [*self.update_steps.values(), *([self.imitation.step] if self.imitation else [])]
-        return {name: float(mean) for step in steps for name, mean in step.take_means().items()}
+        return {name: mean for step in steps for name, mean in step.take_means().items()}
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -228,7 +228,7 @@ class Evaluator:
 
         def start() -> None:
             if len(rows := np.flatnonzero(~playing & (numbers < episodes))):
-                seeds = [seeding.derive(self._seed, "eval", n) for n in numbers[rows]]
+                seeds = [seeding.derive(self._seed, "eval", n) for n in numbers[rows].tolist()]
                 envs.reset(rows, seeds)
                 for row, seed in zip(rows.tolist(), seeds, strict=True):
                     player.begin(row, seed)
@@ -256,7 +256,8 @@ class Evaluator:
             finished = []
             for row in (playing & (ended | (lengths >= step_cap))).nonzero()[0].tolist():
                 values = info[row].copy() if ended[row] else envs.info_values(row)
-                finished.append((numbers[row], returns[row], lengths[row], values, not ended[row]))
+                number, total, length = int(numbers[row]), float(returns[row]), int(lengths[row])
+                finished.append((number, total, length, values, not ended[row]))
                 playing[row], numbers[row] = False, numbers[row] + count
             if endings and envs.is_batched:  # its envs all go on, whether they count or not
                 envs.reset(endings.rows)
