@@ -9,8 +9,10 @@ import pytest
 from hypothesis import settings
 
 import rlcli
+from rlcli.envs import script_state
 
-SUPPORT = Path(__file__).parent / "support"
+TESTS = os.path.dirname(__file__)
+SUPPORT = Path(TESTS, "support")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("quick")
@@ -41,6 +43,18 @@ def isolated(tmp_path, monkeypatch, build_cache):
     monkeypatch.setenv("RLCLI_DATA_DIR", str(tmp_path / ".data"))
     monkeypatch.setenv("PYTHONPATH", str(SUPPORT))
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+
+@pytest.fixture(autouse=True)
+def other_tests_are_not_the_users(request, monkeypatch):
+    """A run notes every value in the user's modules, and those of all tests take long to note."""
+    is_library = script_state._is_library
+
+    def is_foreign(file):
+        is_test = file.startswith(TESTS) and os.path.basename(file).startswith("test_")
+        return (is_test and file != str(request.path)) or is_library(file)
+
+    monkeypatch.setattr(script_state, "_is_library", is_foreign)
 
 
 @pytest.fixture

@@ -336,7 +336,8 @@ def test_a_grid_is_merged_once_for_each_choice_of_files(monkeypatch):
     merges, merge = [], composer.merge
     monkeypatch.setattr(composer, "merge", lambda *a: merges.append(a) or merge(*a))
     words = "algo=sac,td3 env=Pendulum algo.batch_size=range(1,51) algo.n_step=1,2,3"
-    mine = Composer()
+    Path("mine").mkdir()
+    mine = Composer(["mine"])
     jobs = [mine.job(job).config["algo"] for job in expand(mine, words.split()).jobs]
     assert len({(job["name"], job["batch_size"], job["n_step"]) for job in jobs}) == 300
     assert len(merges) == 4  # each algorithm, with its preset and without
