@@ -19,6 +19,8 @@ settings.load_profile("quick")
 
 # A shell's background jobs ignore Ctrl-C, and so would the commands that the tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):  # and so it is under nohup
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_finish():

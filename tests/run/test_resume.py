@@ -101,10 +101,10 @@ def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
     assert_resumes_exactly(small(algo, "steps=168 eval.every=60", more))
 
 
-def test_a_tensor_env_that_is_stopped_among_its_fused_steps_resumes_exactly():
+def test_a_tensor_env_that_is_stopped_in_its_fused_steps_resumes_exactly():
     words = small("ppo", "env=rlcli/CartPole-v1 env.max_episode_steps=9 eval.every=60", SCALED)
     rlcli.train(words, out="twin")
-    stopped("fused rollout", 15, rlcli.train, words, out="run")
+    stopped("fused rollout", 3, rlcli.train, words, out="run")
     rlcli.resume("run")
     assert_twins("run", "twin")
 
