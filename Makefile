@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # These also run on Windows and macOS. The others fork, send signals, or need a compiler.
 PORTABLE := tests/test_portable.py tests/buffers/test_buffers.py tests/heads tests/store/test_formats.py
 
-.PHONY: demo test test-portable test-windows test-slurm test-versions test-lowest test-newest
+.PHONY: demo test test-all test-portable test-windows test-slurm test-versions test-lowest test-newest
 .PHONY: lint bench gpu
 
 demo: $(VENV)/.base
@@ -19,6 +19,9 @@ demo: $(VENV)/.base
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-all: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --slow
 
 test-portable:
 	$(PYTHON) -m pytest $(PORTABLE)

@@ -7,20 +7,34 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _STOPWATCH_DELAY = 2.0
 _label: ContextVar[str] = ContextVar("label", default="")
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
+@cache
+def bar_class() -> "type[tqdm[Any]]":
+    """tqdm's own lock would start a process, which imports from the working folder."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        _lock = threading.RLock()
+
+    return Bar
+
+
 def say(message: str) -> None:
     if _quiet.get():
         return
-    from tqdm import tqdm
-
     # A closed pipe or a hung-up terminal must not take the run with it.
     with suppress(OSError):
-        tqdm.write(_label.get() + message, file=sys.stderr)
+        bar_class().write(_label.get() + message, file=sys.stderr)
 
 
 def wants_bar() -> bool:
@@ -39,11 +53,10 @@ def stopwatch(what: str) -> Iterator[None]:
     if not wants_bar():
         yield
         return
-    from tqdm import tqdm
 
     def count() -> None:
         if not done.wait(_STOPWATCH_DELAY):
-            with suppress(OSError), tqdm(bar_format="{desc}", leave=False) as line:
+            with suppress(OSError), bar_class()(bar_format="{desc}", leave=False) as line:
                 while not done.is_set():
                     line.set_description_str(f"{what}: {time.monotonic() - start:.0f} s")
                     done.wait(0.5)

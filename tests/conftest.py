@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +22,18 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGHUP"):  # and so it is under nohup
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in () if config.getoption("slow") else items:
+        if mark := item.get_closest_marker("slow"):
+            quick = mark.kwargs.get("unless")
+            if not (quick and re.fullmatch(quick, item.callspec.id)):
+                item.add_marker(pytest.mark.skip(reason="slow; --slow runs it"))
 
 
 def pytest_collection_finish():

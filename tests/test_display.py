@@ -31,9 +31,8 @@ def test_a_figure_is_short_and_keeps_three_digits(value):
 @pytest.mark.parametrize("value", [-1_766_812.3, -123_456.7, -6.58e-5, 3e40])
 def test_the_bar_shows_both_returns_whole_in_80_columns(value, monkeypatch, capsys):
     monkeypatch.setattr(display, "wants_bar", lambda: True)
-    monkeypatch.setattr(
-        display, "tqdm", lambda dynamic_ncols, **more: tqdm(ncols=79, file=sys.stderr, **more)
-    )
+    bar = lambda dynamic_ncols, **more: tqdm(ncols=79, file=sys.stderr, **more)  # noqa: E731
+    monkeypatch.setattr(display, "bar_class", lambda: bar)
     shown = display.Display(123_000_000, 10**9)
     shown.show(123_000_123, value, value)
     shown.close()

@@ -31,6 +31,7 @@ def git_url(folder):
 @pytest.mark.parametrize(
     ("source", "settings", "backend"), [(wheel, [], "compiled"), (git_url, ["steps=300"], "eager")]
 )
+@pytest.mark.slow(unless="git.*")
 def test_an_installed_copy_trains_from_an_empty_folder(tmp_path, source, settings, backend):
     site, empty = tmp_path / "site", tmp_path / "empty"
     empty.mkdir()

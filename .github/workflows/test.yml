@@ -20,11 +20,11 @@ jobs:
   linux:
     name: make ${{ matrix.target }}
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-lowest, test-newest]
+        target: [test-all, test-lowest, test-newest]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

@@ -8,11 +8,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 
 from rlcli.cli import COMMANDS
 from rlcli.errors import Interrupted, RunError, UsageError, suggestion
 from rlcli.user_modules import temporary_import_path
+from rlcli.user_modules.ownership import run_around
 
 
 def main(argv: Sequence[str]) -> int:
@@ -64,6 +66,8 @@ def run() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
+    if run_around(Path()):  # a library's own child processes would import from the run's folder
+        os.environ["PYTHONSAFEPATH"] = "1"
     gc.set_threshold(100_000)  # importing torch makes a million objects, and hardly any garbage
     with temporary_import_path():
         status = main(sys.argv[1:])

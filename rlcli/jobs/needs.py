@@ -7,11 +7,9 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from rlcli import machine
 from rlcli.config.job import Job
-from rlcli.console import voice
+from rlcli.console import bar_class, voice
 from rlcli.errors import UsageError
 from rlcli.jobs.pool import Environment, Pool
 from rlcli.settings.checking import parse
@@ -38,7 +36,8 @@ def check_all(
     for label, job in jobs:
         distinct.setdefault(json.dumps(job.config | {"seed": 0}, default=repr), (label, job))
     needs, placing = Needs(), {"out": None} if here else {"out": None, "device": "cpu"}
-    for label, job in tqdm(distinct.values(), "Checking", delay=3, mininterval=1, leave=False):
+    checks = bar_class()(distinct.values(), "Checking", delay=3, mininterval=1, leave=False)
+    for label, job in checks:
         outcome = pool.call(partial(_check, job, changes, placing))
         if isinstance(outcome, UsageError):
             raise UsageError(f"{label}: {outcome}".removeprefix(": "))

@@ -3,9 +3,7 @@
 import time
 from contextlib import suppress
 
-from tqdm import tqdm
-
-from rlcli.console import say, wants_bar
+from rlcli.console import bar_class, say, wants_bar
 from rlcli.formatting import figure
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
@@ -18,7 +16,7 @@ class Display:
         self._budget, self._steps, self._time = budget, steps, time.monotonic()
         self._bar = None
         if wants_bar():
-            self._bar = tqdm(
+            self._bar = bar_class()(
                 total=budget,
                 initial=steps,
                 unit=" steps",

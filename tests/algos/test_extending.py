@@ -164,6 +164,7 @@ def test_the_off_policy_example_runs_as_a_script_and_finds_the_soft_values(train
     assert q[0].tolist() == pytest.approx([2 + 2 * np.log(2)] * 2, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_python_examples_run():
     names = {}
     for code in blocks("algorithms.md", "python") + blocks("python.md", "python"):

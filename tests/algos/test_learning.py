@@ -61,6 +61,7 @@ WITH_N_STEPS = [
 
 @pytest.mark.parametrize(("algo", "settings"), WITH_N_STEPS)
 @pytest.mark.parametrize(("terminates", "expected"), [(False, 10), (True, 1)])
+@pytest.mark.slow(unless=".*(ppo|sac|dqn).*")
 def test_a_time_limit_bootstraps_and_a_termination_does_not(
     learn, algo, settings, terminates, expected
 ):
@@ -153,6 +154,7 @@ def test_cvar_steers_training_too(train):
         ("ddpg", "steps=600 head.noise=0.3 head.smoothing=0.5"),
     ],
 )
+@pytest.mark.slow(unless=".*(ppo|sac).*")
 def test_lopsided_bounds_have_one_scale(learn, algo, settings):
     policy = learn(algo, "Lopsided", settings)
     assert policy.act(ONE) == pytest.approx([0, 4], abs=0.3)
@@ -212,6 +214,7 @@ def test_rewards_are_scaled_by_the_discounted_return_and_values_scaled_back(lear
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "sac", "td3", "iqn"])
+@pytest.mark.slow(unless="ppo|sac")
 def test_random_streams_are_separate_and_evaluating_changes_nothing(train, algo):
     def run(settings):
         notes, actions = [], "discrete" if algo == "iqn" else "box"

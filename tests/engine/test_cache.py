@@ -45,6 +45,7 @@ def test_the_key_follows_the_engines_code(monkeypatch, name):
     assert cache.entries_for([Trace()], 1, "true") != before
 
 
+@pytest.mark.slow
 def test_builds_that_cannot_load_are_replaced_and_the_least_used_are_pruned(monkeypatch):
     monkeypatch.setenv("RLCLI_CACHE_DIR", "cache")
     monkeypatch.setattr(cache, "MAX_BYTES", 25_000_000)

@@ -87,6 +87,7 @@ def test_a_gpu_run_repeats_and_leaves_cudnns_settings_as_they_were(monkeypatch, 
     assert (cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic) == (tf32, True, False)
 
 
+@pytest.mark.slow
 def test_fused_pooling_has_no_scatter_in_its_backward_pass(monkeypatch, build_cache):
     """A scatter is a loop of atomic adds on a GPU, whose order changes from run to run."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(build_cache / "inductor"))

@@ -101,6 +101,7 @@ def test_running_out_of_memory_is_explained(train):
 
 @each_algorithm
 @pytest.mark.parametrize("free_memory", [2**40, 0], ids=["roomy", "full"])
+@pytest.mark.slow(unless=".*(sac|ppo).*")
 def test_a_simulated_gpu_learns_exactly_as_the_cpu_does(train, settings, free_memory):
     """Its checkpoint resumes on the CPU and back, with a replay buffer that wraps."""
     wrapping = "algo.buffer_size=40" if OFF_POLICY in settings else ""
@@ -142,6 +143,7 @@ def test_a_failure_on_the_gpu_costs_only_speed(
     np.testing.assert_equal(weights(run), weights(train(*words, device="cpu")))
 
 
+@pytest.mark.slow
 def test_fused_kernels_stand_in_on_a_simulated_card(train, capsys, monkeypatch, build_cache):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(build_cache / "inductor"))
     words = [*CASES["sac"].split(), "preset=none", "steps=50", "eval.episodes=1"]

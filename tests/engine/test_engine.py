@@ -41,6 +41,7 @@ def assert_same_weights(first, second):
     ],
     ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm", "general tqc"],
 )
+@pytest.mark.slow(unless="sac|ppo")
 def test_compiled_and_eager_training_agree(train, settings):
     compiled, eager = train(settings, compile=True), train(settings)
     assert (compiled.result["backend"], eager.result["backend"]) == ("compiled", "eager")
@@ -48,6 +49,7 @@ def test_compiled_and_eager_training_agree(train, settings):
     assert_close_weights(compiled, eager)
 
 
+@pytest.mark.slow
 def test_a_cold_a_warm_and_a_damaged_cache_give_the_same_weights(cli, monkeypatch, build_cache):
     def run(folder):
         notices = cli(*MAIN_JOB, f"out={folder}").stderr

@@ -37,6 +37,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.slow
 def test_built_matmuls_are_right_in_any_layout_and_on_the_runs_threads(threads):
     if threads == 1:
         pairs = [*itertools.product(["contiguous", "transposed"], repeat=2)]

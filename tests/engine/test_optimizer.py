@@ -115,6 +115,7 @@ def test_a_target_stays_in_evaluation_mode():
     assert not any(part.training for part in target.network.modules())
 
 
+@pytest.mark.slow
 def test_a_shared_layer_and_a_partial_target_compile():
     def train(compiled):
         shared, _, head = network()

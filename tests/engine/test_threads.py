@@ -177,6 +177,7 @@ def test_threads_that_share_a_core_are_seen_to_wait():
         assert openmp._seconds_waited() > before
 
 
+@pytest.mark.slow
 def test_a_run_has_the_same_weights_however_its_threads_are_switched(train, monkeypatch):
     def run(pattern):
         choices, calls = itertools.cycle(pattern), []
@@ -196,6 +197,7 @@ def test_a_run_has_the_same_weights_however_its_threads_are_switched(train, monk
     np.testing.assert_equal(run([True]), run([False, False, True]))
 
 
+@pytest.mark.slow
 def test_a_compiled_run_makes_no_eager_pass_on_several_threads(train):
     """Those of evaluations, diagnostics, checks and time limits, which no governor watches."""
     outside, within = set(), set()

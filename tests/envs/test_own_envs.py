@@ -173,6 +173,7 @@ def test_a_policy_is_not_evaluated_on_an_env_with_other_spaces(train):
         ("iqn", "ALE/Breakout-v5", "general"),
     ],
 )
+@pytest.mark.slow
 def test_family_presets_train(algo, env, preset):
     on_policy = algo in ("ppo", "a2c")
     brief = "algo.rollout_steps=4" if on_policy else "algo.warmup_steps=8 algo.buffer_size=512"

@@ -108,6 +108,7 @@ def test_off_policy_batches_end_with_demonstrations(monkeypatch, prioritized):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.slow(unless="ppo")
 def test_twenty_demonstrations_open_a_lock_that_exploration_cannot(train, algo):
     words = f"algo={algo} preset=general steps=2048 eval.every=512"
     words += " algo.warmup_steps=100 algo.updates_per_step=0.1" * (algo == "dqn")

@@ -97,6 +97,9 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize(("algo", "more"), VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.slow(
+    unless="ppo|sac|dqn|recurrent ppo|prioritised n-step|async|batched, same step|MuJoCo"
+)
 def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
     assert_resumes_exactly(small(algo, "steps=168 eval.every=60", more))
 
@@ -266,6 +269,7 @@ def another(key, value):
         ("iqn", "algo.epsilon_steps=50 algo.munchausen=0.9 algo.lr=0.01"),
     ],
 )
+@pytest.mark.slow(unless="ppo.*")
 def test_every_override_takes_effect_or_is_refused_by_name(algo, more):
     stopped("rollout", 30, rlcli.train, small(algo, "steps=72 log.every=72", more), out="base")
     rlcli.resume(shutil.copytree("base", "plain"))

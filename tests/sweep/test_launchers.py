@@ -43,6 +43,7 @@ def local_env(monkeypatch):
     return "env=my_env:Paying"
 
 
+@pytest.mark.slow
 def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, local_env):
     subprocesses = "env.num_envs=2", "env.vectorizer=async"
     faults = "env.kwargs.fault=step,crash,null"
@@ -82,6 +83,7 @@ def test_a_refused_joblib_sweep_leaves_nothing(cli):
     ],
     ids=["ctrl-c", "sigterm", "killed", "scheduler"],
 )
+@pytest.mark.slow(unless="ctrl-c")
 def test_a_stopped_joblib_sweep_saves_its_jobs_and_leaves_no_process(cli, signum, send):
     Path("slow").touch()
     with started("train", "-m", *TINY, "seed=0,1,2", *JOBLIB, "out=s") as process:
@@ -127,6 +129,7 @@ def test_a_job_that_submitit_preempts_saves_and_resumes_itself(local_env):
 
 
 @pytest.mark.parametrize(("gpus", "minutes"), [("4,6", None), (None, 90)])
+@pytest.mark.slow
 def test_submitit_local_hides_no_gpu_and_sets_no_time_limit(cli, monkeypatch, gpus, minutes):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus or "")
     if gpus is None:
@@ -165,6 +168,7 @@ def ray_address(monkeypatch):
             yield address
 
 
+@pytest.mark.slow
 def test_ray_runs_the_jobs_and_one_whose_worker_is_lost_resumes_itself(local_env, ray_address):
     Path("slow").touch()
     ray = "hydra/launcher=ray", f"hydra.launcher.ray.init.address={ray_address}"

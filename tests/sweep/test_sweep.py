@@ -40,7 +40,7 @@ def test_each_job_gets_its_folder_and_preset_and_the_table_compares_them(cli):
         "# @package _global_\nalgo: {rollout_steps: 20, epochs: 1, gamma: 0.5}\n"
     )
     grid = "algo=PPO,a2c", "env.kwargs.pay=0.003,5", "seed=0,1", "steps=40"
-    done = cli("train", "-m", *TINY, *grid, "--config-dir", "mine")
+    done = cli("train", "-m", *TINY, *grid, "preset=auto", "--config-dir", "mine")
 
     (sweep,) = Path("outputs").iterdir()
     jobs = itertools.product(["ppo", "a2c"], [0.003, 5], [0, 1])
@@ -189,6 +189,7 @@ def test_a_new_evaluation_env_reaches_jobs_that_have_not_begun(cli):
 
 
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
+@pytest.mark.slow(unless="basic")
 def test_a_second_ctrl_c_gets_out_of_an_env_that_hangs(launcher):
     words = "env.kwargs.fault=hang", "seed=0,1", f"hydra/launcher={launcher}"
     with started("train", "-m", *TINY, *words) as process:
@@ -219,6 +220,7 @@ def test_a_worker_keeps_no_finished_jobs_buffer(cli):
     assert memory[-1] - memory[1] < 80_000_000, memory
 
 
+@pytest.mark.slow
 def test_a_large_grid_is_checked_to_its_last_job(cli):
     rates = ",".join(f"{n}e-5" for n in range(1, 101))
     grid = "algo=a2c,ppo,sac", f"algo.lr={rates}"

@@ -71,6 +71,7 @@ def test_a_study_waits_for_a_server_that_restarts(server):
     assert [trial.state for trial in server.trials()] == [TrialState.COMPLETE] * 2
 
 
+@pytest.mark.slow
 def test_a_lost_machines_trial_is_run_again_once_its_heartbeat_is_old(server):
     words = *SEARCH, "trials=2", "workers=1", f"storage={server.url}"
     Path("slow").touch()

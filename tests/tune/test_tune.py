@@ -68,6 +68,7 @@ def test_the_best_trial_is_confirmed_and_becomes_a_preset_that_train_accepts(cli
 
 
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow(unless="9")
 def test_a_stopped_study_goes_on_with_the_same_trials(cli, signum):
     Path("slow").touch()
     workers = 2 if signum == signal.SIGKILL else 1
@@ -90,6 +91,7 @@ def test_a_stopped_study_goes_on_with_the_same_trials(cli, signum):
     assert len({trial.value for trial in after}) == 3
 
 
+@pytest.mark.slow
 def test_machines_share_a_study_through_its_storage(cli, capsys):
     words = (
         "tune",
@@ -110,6 +112,7 @@ def test_machines_share_a_study_through_its_storage(cli, capsys):
     assert "never overwritten" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_study_stops_when_all_trials_fail_alike_and_tries_them_again(cli):
     words = "tune", *PAY, "steps=40", "env.kwargs.fault=step", "trials=6", "workers=1", "out=t"
     done = cli(*words, "prune=false", status=1)
