@@ -118,7 +118,7 @@ def short_python_runs(monkeypatch):
 
 @each([page for page in PAGES if page.name not in PLAYED_ELSEWHERE])
 @pytest.mark.usefixtures("short_python_runs")
-@pytest.mark.slow(unless="(?!sweeps).*")
+@pytest.mark.slow(unless="(README|commands|demos|from-sb3|goals).md")
 def test_the_examples_run(page, cli):
     names = {}
     for language, block in BLOCK.findall(text_of(page)):

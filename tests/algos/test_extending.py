@@ -148,6 +148,7 @@ def test_an_off_policy_algorithm_and_its_head_can_be_written_from_nothing(train,
 
 
 @pytest.mark.usefixtures("example")
+@pytest.mark.slow
 def test_the_off_policy_example_runs_as_a_script_and_finds_the_soft_values(train):
     subprocess.run([sys.executable, "soft_q.py"], check=True)
     (run,) = Path("outputs").iterdir()

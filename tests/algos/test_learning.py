@@ -154,7 +154,7 @@ def test_cvar_steers_training_too(train):
         ("ddpg", "steps=600 head.noise=0.3 head.smoothing=0.5"),
     ],
 )
-@pytest.mark.slow(unless=".*(ppo|sac).*")
+@pytest.mark.slow
 def test_lopsided_bounds_have_one_scale(learn, algo, settings):
     policy = learn(algo, "Lopsided", settings)
     assert policy.act(ONE) == pytest.approx([0, 4], abs=0.3)

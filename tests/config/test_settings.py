@@ -177,7 +177,7 @@ def test_bad_input_is_refused_before_anything_is_written(words, message):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "sac", "td3", "iqn"])
-@pytest.mark.slow(unless="ppo|sac")
+@pytest.mark.slow(unless="sac")
 def test_every_setting_is_checked_for_type_and_range(algo):
     config = composed(" ".join(small(algo)))
     config["head"] = make_plan(config).config.head

@@ -111,6 +111,7 @@ def break_calling(monkeypatch):
         (break_calling, "new_argument"),
     ],
 )
+@pytest.mark.slow
 def test_a_torch_that_breaks_a_private_name_costs_only_speed(
     train, capsys, monkeypatch, damage, reason
 ):

@@ -41,7 +41,7 @@ def assert_same_weights(first, second):
     ],
     ids=["sac", "td3", "iqn", "ppo", "a2c with dropout and batch norm", "general tqc"],
 )
-@pytest.mark.slow(unless="sac|ppo")
+@pytest.mark.slow(unless="sac")
 def test_compiled_and_eager_training_agree(train, settings):
     compiled, eager = train(settings, compile=True), train(settings)
     assert (compiled.result["backend"], eager.result["backend"]) == ("compiled", "eager")

@@ -73,6 +73,7 @@ def test_a_process_suspended_during_a_trial_gets_its_threads_back():
     assert machine.fraction_of_the_best((2e-3, 1e-3), 10) > 0.98
 
 
+@pytest.mark.slow
 def test_the_switch_rests_the_other_threads_and_changes_no_bit():
     generator = torch.Generator().manual_seed(0)
     left, right = torch.randn(2, 200, 200, generator=generator)

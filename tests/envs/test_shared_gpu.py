@@ -73,6 +73,7 @@ def test_a_tensor_env_s_whole_rollout_is_played_before_the_host_reads_any_of_it(
 
 
 @pytest.mark.parametrize(("algo", "env"), CASES)
+@pytest.mark.slow(unless="(sac|dqn).*")
 def test_it_learns_as_the_host_does_and_resumes_on_either(train, algo, env):
     whole = train(words_for(algo, env, 168))
     with simulated_gpu():

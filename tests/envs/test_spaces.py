@@ -66,6 +66,7 @@ def play_everywhere(train, env, *overrides):
 @pytest.mark.parametrize("algo", ACTIONS)
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
+@pytest.mark.slow(unless="ppo")
 def test_generated_spaces_train_evaluate_and_load(train, algo, data):
     observation, action = data.draw(any_spaces), data.draw(ACTIONS[algo])
     stack, normalize = data.draw(st.integers(1, 2)), data.draw(st.booleans())

@@ -82,6 +82,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("settings", "more_inputs"), CASES.values(), ids=CASES)
+@pytest.mark.slow(unless="squashed|masked categorical.*")
 def test_file_acts_as_the_policy_does(train, settings, more_inputs):
     run = train(settings)
     exported = export(run)
@@ -103,6 +104,7 @@ def test_file_acts_as_the_policy_does(train, settings, more_inputs):
         ),
     ],
 )
+@pytest.mark.slow
 def test_each_part_of_an_observation_is_an_input(train, env, inputs):
     run = train(f"algo=ppo {ON} env={env}")
     exported = export(run)

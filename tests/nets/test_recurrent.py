@@ -51,6 +51,7 @@ def test_cells_match_torch_in_outputs_and_gradients_across_episode_starts(ours, 
 @pytest.mark.parametrize("algo", LEARN)
 @pytest.mark.parametrize("encoder", ["gru", "lstm"])
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.slow(unless=".*gru.*")
 def test_an_rnn_solves_recall(train, algo, encoder, masked):
     memory = f"encoder={encoder} encoder.memory_size=16 env.kwargs.masked={masked}"
     sequences = "algo.sequence_length=4 algo.burn_in=3" if algo == "iqn" else ""

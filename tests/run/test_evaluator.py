@@ -45,6 +45,7 @@ def workers_left():
         "eval.every=10 env.vectorizer=async",
     ],
 )
+@pytest.mark.slow(unless="eval.every=10")
 def test_a_simulator_that_allows_one_instance_finishes_and_resumes(train, monkeypatch, settings):
     monkeypatch.setattr(evaluation, "OPEN_SECONDS", 1)
     run = train(RUN, "env=simulators:Exclusive eval.episodes=3", settings)
@@ -140,6 +141,7 @@ def test_a_worker_that_crashes_fails_the_run_and_loses_no_steps(train):
     assert rlcli.evaluate("run")["step"] == 20
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_hangs_can_be_stopped():
     script = (
         "import os, sys, rlcli\n"

@@ -119,6 +119,7 @@ def die_at_change(nth):
     sys.addaudithook(hook)
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_change_to_any_file_loses_nothing():
     """Covers rewriting the config and curves, a new segment, a save, a new best and pruning."""
     words = small("sac", "steps=44 checkpoint.keep=1 eval.every=22 algo.buffer_size=10 seed=3")

@@ -97,9 +97,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize(("algo", "more"), VARIANTS.values(), ids=VARIANTS)
-@pytest.mark.slow(
-    unless="ppo|sac|dqn|recurrent ppo|prioritised n-step|async|batched, same step|MuJoCo"
-)
+@pytest.mark.slow(unless="ppo|sac|recurrent dqn|async|batched, same step")
 def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
     assert_resumes_exactly(small(algo, "steps=168 eval.every=60", more))
 

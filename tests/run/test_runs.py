@@ -148,6 +148,7 @@ def test_best_is_the_checkpoint_with_the_highest_evaluation():
 @pytest.mark.parametrize(
     ("envs", "steps", "every"), [(1, 3000, 1000), (8, 40_000, 2000), (64, 32_000, 3200)]
 )
+@pytest.mark.slow
 def test_many_envs_log_less_often_but_a_run_keeps_ten_points(train, envs, steps, every):
     run = train(f"algo=a2c env=CartPole env.num_envs={envs} steps={steps} algo.rollout_steps=50")
     logged = [step for step, _ in curves(run)["train/updates"]]

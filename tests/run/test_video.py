@@ -59,6 +59,7 @@ def test_video_changes_no_score(train):
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="needs EGL")
+@pytest.mark.slow
 def test_mujoco_video_without_a_display(train, cli):
     run = train("algo=a2c env=InvertedPendulum steps=5")
     small = "env.kwargs.width=64", "env.kwargs.height=48", "max_steps=3"

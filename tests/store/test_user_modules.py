@@ -94,6 +94,7 @@ print(rlcli.evaluate(sys.argv[1])["return_mean"])
 
 
 @pytest.mark.parametrize("name", ["test", "random", "queue", "yaml"])
+@pytest.mark.slow
 def test_a_named_module_beats_a_library_and_leaves_it_alone(name, monkeypatch):
     source = "import random, run_envs\nclass Env(run_envs.Walk):\n    draw = random.Random\n"
     Path(f"{name}.py").write_text(f"{source}from torch.nn import Tanh\n")

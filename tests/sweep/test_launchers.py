@@ -83,7 +83,7 @@ def test_a_refused_joblib_sweep_leaves_nothing(cli):
     ],
     ids=["ctrl-c", "sigterm", "killed", "scheduler"],
 )
-@pytest.mark.slow(unless="ctrl-c")
+@pytest.mark.slow
 def test_a_stopped_joblib_sweep_saves_its_jobs_and_leaves_no_process(cli, signum, send):
     Path("slow").touch()
     with started("train", "-m", *TINY, "seed=0,1,2", *JOBLIB, "out=s") as process:
@@ -106,6 +106,7 @@ def test_a_stopped_joblib_sweep_saves_its_jobs_and_leaves_no_process(cli, signum
         assert [result(f"s/{number}")["steps"] for number in range(3)] == [400] * 3
 
 
+@pytest.mark.slow
 def test_a_job_that_submitit_preempts_saves_and_resumes_itself(local_env):
     Path("slow").touch()
     launcher = "hydra/launcher=submitit_local"

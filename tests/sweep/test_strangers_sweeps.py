@@ -25,6 +25,7 @@ def strangers_sweep(*overrides):
 
 
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
+@pytest.mark.slow(unless="basic")
 def test_a_sweep_of_stock_parts_resumes_and_nothing_is_imported_from_it(cli, launcher):
     strangers_sweep(f"hydra/launcher={launcher}", "env.num_envs=2", "env.vectorizer=async")
     for name in "dill", "lz4", "joblib", "pickle", "psutil", "sitecustomize":

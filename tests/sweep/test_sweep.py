@@ -57,6 +57,7 @@ def test_each_job_gets_its_folder_and_preset_and_the_table_compares_them(cli):
     assert "[7 algo=a2c env.kwargs.pay=5 seed=1] Finished with return 5 (8 of 8" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, train):
     words = "algo=a2c", "env=CartPole", "preset=none", "compile=false", "eval.episodes=1"
     cli("train", "-m", *words, "steps=50", "seed=0,1", "hydra.sweep.dir='my sweep é'")
@@ -72,6 +73,7 @@ def test_a_job_is_the_run_that_train_makes_and_a_sweep_can_be_extended(cli, trai
     assert "has finished" in cli("resume", "my sweep é").stderr
 
 
+@pytest.mark.slow
 def test_failed_jobs_are_shown_at_once_and_the_rest_go_on(cli):
     done = cli("train", "-m", *TINY, "env.kwargs.fault=make,step,crash,null", "out=s", status=1)
 
@@ -179,6 +181,7 @@ def test_someone_elses_sweep_needs_trust(cli, monkeypatch, capsys):
     assert [result(f"moved/{number}")["steps"] for number in (0, 1)] == [400, 400]
 
 
+@pytest.mark.slow
 def test_a_new_evaluation_env_reaches_jobs_that_have_not_begun(cli):
     cli("train", "-m", *TINY, "steps=20", "seed=0,1", "out=s")
     shutil.rmtree("s/1")

@@ -58,6 +58,7 @@ def server():
         server.stop()
 
 
+@pytest.mark.slow
 def test_a_study_waits_for_a_server_that_restarts(server):
     Path("slow").touch()
     with started(*SEARCH, "trials=2", "workers=1", f"storage={server.url}") as process:

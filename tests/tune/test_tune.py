@@ -68,7 +68,7 @@ def test_the_best_trial_is_confirmed_and_becomes_a_preset_that_train_accepts(cli
 
 
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGTERM])
-@pytest.mark.slow(unless="9")
+@pytest.mark.slow
 def test_a_stopped_study_goes_on_with_the_same_trials(cli, signum):
     Path("slow").touch()
     workers = 2 if signum == signal.SIGKILL else 1
@@ -125,6 +125,7 @@ def test_a_study_stops_when_all_trials_fail_alike_and_tries_them_again(cli):
     assert [trial.params for trial in trials("t/study.db")[6:]] == failed
 
 
+@pytest.mark.slow
 def test_a_study_starts_anew_when_the_users_module_is_edited(cli):
     env = Path("my_env.py")
     shutil.copy(Path(__file__).parents[1] / "support/sweep_envs.py", env)
