@@ -19,8 +19,8 @@ REQUIREMENTS = {
     "skrl": ["skrl[torch]==2.1.1"],
     "tianshou": ["tianshou==2.0.1"],
     "untuned": [
-        *("stable-baselines3==2.9.2", "gymnasium[mujoco]", "box2d", "pygame-ce"),
-        *("dm_control", "shimmy", "minatar", "highway-env"),
+        *("stable-baselines3==2.9.2", "gymnasium[mujoco,box2d]", "shimmy", "minatar"),
+        *("highway-env", "absl-py", "dm-env", "dm-tree", "lxml"),
     ],
 }
 
@@ -36,5 +36,7 @@ def python_for(trainer: str) -> str:
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         install = [python, "-m", "pip", "install", "-q", "-c", ROOT / "constraints.txt"]
         subprocess.run([*install, *REQUIREMENTS[name]], check=True)
+        if name == "untuned":  # its labmaze has no build for this Python, and is not needed
+            subprocess.run([*install, "--no-deps", "dm_control"], check=True)
         ready.touch()
     return python
