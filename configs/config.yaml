@@ -46,7 +46,7 @@ imitation: # of demos
   held_out: 0.1 # of the episodes, or of the steps where there are fewer than 10 episodes
   noise: 0.2 # the clone's: at most this std where bounds are -1 and 1; this chance of any choice
   critic_warmup: auto # updates before the policy learns; auto is a tenth of the run, at most 2,000
-  weight: auto # imitation's rate in training, as a multiple of the policy's; auto is 0.1 to 1
+  weight: auto # imitation's rate in training, as a multiple of the policy's; auto is 0.3 or 1
   half_life: 10_000 # updates in which that weight halves
   fraction: 0.25 # of each off-policy batch that is demonstrations
 

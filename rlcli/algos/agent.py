@@ -71,7 +71,7 @@ class Agent(nn.Module):
     heads: ClassVar[tuple[type[Head], ...]]  # head=auto takes the first that serves the env
     needs_bounds: ClassVar[bool] = False
     supports_rnn: ClassVar[bool] = False
-    imitation_weight: ClassVar[float] = 0.1  # what imitation.weight=auto is
+    imitation_weight: ClassVar[float] = 0.3  # what imitation.weight=auto is
 
     def __init__(self, settings: AgentSettings, blueprint: Blueprint) -> None:
         super().__init__()

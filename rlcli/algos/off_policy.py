@@ -209,7 +209,6 @@ class OffPolicy(Agent):
     Settings: ClassVar[type[AgentSettings]] = OffPolicySettings
     settings: OffPolicySettings
     Learner = ReplayLearner
-    imitation_weight = 0.3  # an actor climbs its critics' errors too
 
     # A recurrent agent's batches are sequences of this length, after this burn-in.
     sequence_length = 1

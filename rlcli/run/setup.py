@@ -77,6 +77,7 @@ class Setup:
     settled: dict[str, Any]  # the config as it is stored, with every `auto` settled
     source: EnvSource
     learner: Learner
+    compiled: bool
 
 
 def make_plan(
@@ -202,12 +203,14 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         compiled = choose_compile(config.compile, agent, plan.device, *calls)
         envs_need_cores = vectorizer in ("async", "envpool")
         threads = choose_threads(config.threads, plan.work, plan.device, compiled, envs_need_cores)
-        config = replace(config, device=str(plan.device), threads=threads, compile=compiled)
+        config = replace(config, device=str(plan.device), threads=threads)
+        if config.steps:  # or else it only clones, and the resume that trains it is to choose anew
+            config = replace(config, compile=compiled)
         settled = asdict(replace(config, trust=False))  # never a stored config's to claim
         del settled["when"]
         settled["env"]["vectorizer"] = vectorizer
         with computing(plan.device, threads):
-            yield Setup(plan, settled, source, learner)
+            yield Setup(plan, settled, source, learner, compiled)
 
 
 def _require_storable(agent: Agent) -> None:

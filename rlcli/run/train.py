@@ -128,7 +128,7 @@ def run_to_end(
     _try_baseline(setup)
     home = folder.path.absolute()  # an env may change the working folder
     (home / FAILURE).unlink(missing_ok=True)
-    if settled["compile"]:
+    if setup.compiled:
         with stopwatch("Compiling"):
             learner.backend.accelerate()
     if learner.imitation and not learner.imitation.is_cloned:

@@ -158,6 +158,13 @@ def test_a_clone_trains_on_with_the_same_demonstrations_wherever_they_are():
     assert rlcli.resume(run, steps=40, demos="moved").result["updates"] == 8
 
 
+def test_a_clone_leaves_compiling_to_the_resume_that_trains_it():
+    words = f"demos={recorded('random', env='run_envs:Walk')} {_BRIEF} steps=0 compile=auto"
+    run = rlcli.train(small("ppo", words), quiet=True)
+    assert (run.result["backend"], run.config["compile"]) == ("eager", "auto")
+    assert rlcli.evaluate(run, episodes=1)["episodes"] == 1
+
+
 @pytest.mark.parametrize(
     ("words", "problem"),
     [
