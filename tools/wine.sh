@@ -13,18 +13,19 @@ export KMP_AFFINITY=disabled
 
 install() {
   python3 -m pip install --quiet --target "$site" --find-links "$home/wheels" \
-    --platform win_amd64 --python-version 3.11 --only-binary=:all: "$@"
+    --platform win_amd64 --python-version 3.12 --only-binary=:all: "$@"
 }
 
 if [ ! -e "$home/ready" ]; then
   rm -rf "$home"
-  micromamba create --yes --quiet --prefix "$home/python" --platform win-64 --channel conda-forge python=3.11
+  micromamba create --yes --quiet --prefix "$home/python" --platform win-64 --channel conda-forge python=3.12
+  rm "$home/python/DLLs/_wmi.pyd"  # which Python can do without, and Wine 8 cannot serve
   # Hydra's parser has no wheel.
   python3 -m pip wheel --quiet --no-deps --wheel-dir "$home/wheels" "$root" "antlr4-python3-runtime==4.9.*"
   # pip judges markers as Linux, so it would bring CUDA with torch, and leave colorama out.
-  install --no-deps "torch==${TORCH:-2.11.0}" "$home"/wheels/rlcli-*.whl
-  mapfile -t core < <(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)",/\1/p' "$root/pyproject.toml" | grep -v ^torch)
-  # Newer builds of safetensors need a DLL that Wine 8 lacks.
+  install --no-deps --ignore-requires-python "torch==${TORCH:-2.11.0}" "$home"/wheels/rlcli-*.whl
+  mapfile -t core < <(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)",/\1/p' "$root/pyproject.toml" | grep -vE '^(torch|safetensors)')
+  # Newer builds of safetensors need a DLL that Wine 8 lacks, and this one has none past Python 3.12.
   install "${core[@]}" safetensors==0.4.3 colorama fsspec networkx sympy tzdata \
     hydra-joblib-launcher hypothesis matplotlib "minari[hdf5]" onnx onnxruntime onnxscript optuna pytest
   # Keep its metadata, and import the code from this folder.
