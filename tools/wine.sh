@@ -25,9 +25,9 @@ if [ ! -e "$home/ready" ]; then
   # pip judges markers as Linux, so it would bring CUDA with torch, and leave colorama out.
   install --no-deps --ignore-requires-python "torch==${TORCH:-2.11.0}" "$home"/wheels/rlcli-*.whl
   mapfile -t core < <(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)",/\1/p' "$root/pyproject.toml" | grep -vE '^(torch|safetensors)')
-  # Newer builds of safetensors need a DLL that Wine 8 lacks, and this one has none past Python 3.12.
+  # Newer safetensors and hypothesis need a DLL that Wine 8 lacks. This safetensors ends at 3.12.
   install "${core[@]}" safetensors==0.4.3 colorama fsspec networkx sympy tzdata \
-    hydra-joblib-launcher hypothesis matplotlib "minari[hdf5]" onnx onnxruntime onnxscript optuna pytest
+    hydra-joblib-launcher "hypothesis<6.140" matplotlib "minari[hdf5]" onnx onnxruntime onnxscript optuna pytest
   # Keep its metadata, and import the code from this folder.
   rm -r "$site/rlcli"
   echo "Z:$root" >"$site/rlcli.pth"
