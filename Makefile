@@ -12,16 +12,20 @@ unexport PYTHONDONTWRITEBYTECODE
 PORTABLE := tests/test_portable.py tests/buffers/test_buffers.py tests/heads tests/store/test_formats.py
 
 .PHONY: demo test test-all test-portable test-windows test-slurm test-versions test-lowest test-newest
-.PHONY: lint bench gpu
+.PHONY: pytest lint bench gpu
 
 demo: $(VENV)/.base
 	$(BIN)/rlcli train algo=sac env=Pendulum
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+# Installing and mypy each keep only one core busy, so two jobs run at a time.
+test:
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
 
-test-all: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --slow
+test-all:
+	$(MAKE) test TESTS="--slow $(TESTS)"
+
+pytest: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 test-portable:
 	$(PYTHON) -m pytest $(PORTABLE)
@@ -70,10 +74,14 @@ gpu: $(VENV)/.dev
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) --editable .
+	$(PIP) --no-compile --editable .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.base
-	$(PIP) --no-compile --editable ".[dev]"
+$(VENV)/.wheels:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(VENV)/wheels box2d-py==2.3.8
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base $(VENV)/.wheels
+	$(PIP) --no-compile --find-links $(VENV)/wheels --editable ".[dev]"
 	$(PIP) --no-deps hydra-ray-launcher
 	touch $@

@@ -155,6 +155,7 @@ def test_a_module_that_may_keep_python_state_runs_eagerly(capsys, module, compil
 @pytest.mark.parametrize(
     ("compiler", "reason"), [("no-such-compiler", "no C++ compiler"), ("false", "build.log")]
 )
+@pytest.mark.slow(unless="no-such.*")
 def test_without_a_working_compiler_the_run_is_the_eager_one(
     train, capsys, monkeypatch, compiler, reason
 ):

@@ -78,6 +78,7 @@ def test_an_env_in_place_of_its_factory_is_explained(train):
         train("algo=a2c", env=Lottery())
 
 
+@pytest.mark.slow
 def test_choosing_a_checkpoint(train):
     run = train(f"{LOTTERY} eval.every=5 checkpoint.every=10 env.kwargs.length=1")
     steps = [rlcli.evaluate(run, checkpoint=which)["step"] for which in ("latest", 10, "best")]

@@ -70,6 +70,7 @@ def test_copies_that_share_a_simulator_train_as_if_never_evaluated(train, layout
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.slow
 def test_a_worker_gives_the_score_that_this_process_gives(train, deterministic):
     class Noisy(Toy):
         def pay(self, action):

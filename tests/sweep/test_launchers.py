@@ -57,6 +57,7 @@ def test_joblib_finds_a_local_env_in_subprocesses_and_passes_on_its_error(cli, l
     wait_until_no_process_is_left()
 
 
+@pytest.mark.slow
 def test_joblib_is_hydras_launcher_and_keeps_its_workers(cli):
     done = cli("train", "-m", *TINY, "seed=range(4)", *JOBLIB, "hydra.launcher.verbose=1", "out=s")
     assert "LokyBackend with 2 concurrent workers" in done.stderr
@@ -143,6 +144,7 @@ def test_submitit_local_hides_no_gpu_and_sets_no_time_limit(cli, monkeypatch, gp
     assert seconds == 60 * minutes if minutes else seconds > 10 * 365 * 24 * 3600
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_a_submitit_job():
     Path("slow").touch()
     with started("train", "-m", *TINY, "hydra/launcher=submitit_local", "out=s") as process:

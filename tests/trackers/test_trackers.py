@@ -177,6 +177,7 @@ def test_a_job_that_failed_and_resumed_is_one_whole_run_in_both(server, monkeypa
     assert [x.exit_code for x in exits] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_tracker_that_was_down_gets_the_run_from_a_resume(server, monkeypatch):
     with bound_socket() as (_, address):
         uri = f"http://me:{SECRET}@{address}"
