@@ -24,7 +24,7 @@ from rlcli.cli.arguments import read_flags
 from rlcli.cli.flags import composer_for, config_dirs, flag_parser
 from rlcli.cli.sweep import mean_and_std
 from rlcli.config.composer import Composer
-from rlcli.config.overrides import parse_override
+from rlcli.config.overrides import parse_override, with_loader
 from rlcli.config.space import Space, dimension, find_space, read_space
 from rlcli.config.writing import from_python
 from rlcli.errors import UsageError, import_extra
@@ -96,8 +96,7 @@ def _split(composer: Composer, words: Sequence[str]) -> tuple[list[str], Space]:
         if key == "config_from" or (override.is_hydra_override() and key != "hydra.searchpath"):
             raise UsageError(f"{key} cannot go with rlcli tune. See rlcli tune --help.")
         if override.is_sweep_override():
-            override.config_loader = composer.loader  # for glob(*)
-            ranges[key] = dimension(override)
+            ranges[key] = dimension(with_loader(override, composer.loader))
         else:
             fixed.append(word)
     return fixed, ranges

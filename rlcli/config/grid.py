@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from rlcli.config.composer import Composer, chosen_folder
 from rlcli.config.launcher import EXTRAS, Launcher
 from rlcli.config.loader import hydra_errors
-from rlcli.config.overrides import parse_override, single
+from rlcli.config.overrides import parse_override, single, with_loader
 from rlcli.errors import UsageError, missing_extra, suggestion
 from rlcli.paths import user_path
 from rlcli.settings import dotted
@@ -87,7 +87,7 @@ def _axis(composer: Composer, override: Override) -> list[str]:
         return [str(override.input_line)]
     if not override.is_discrete_sweep():
         raise UsageError(f"{override.input_line} is no list of values. Search it with rlcli tune.")
-    override.config_loader = composer.loader  # for glob(*)
+    override = with_loader(override, composer.loader)
     if not (values := list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))):
         raise UsageError(f"{override.input_line} gives no values.")
     return [f"{override.get_key_element()}={value}" for value in values]

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -36,6 +37,11 @@ def parse_override(text: str) -> Override:
     if key in PATH_KEYS:
         user_path(str(override.value()), key)
     return override
+
+
+def with_loader(override: Override, loader: Any) -> Override:
+    """A copy that can expand glob(*). Parsed overrides are cached, so they must not change."""
+    return replace(override, config_loader=loader)
 
 
 def single(override: Override) -> Override:

@@ -162,7 +162,7 @@ def test_a_clone_leaves_compiling_to_the_resume_that_trains_it():
     words = f"demos={recorded('random', env='run_envs:Walk')} {_BRIEF} steps=0 compile=auto"
     run = rlcli.train(small("ppo", words), quiet=True)
     assert (run.result["backend"], run.config["compile"]) == ("eager", "auto")
-    assert rlcli.evaluate(run, episodes=1)["episodes"] == 1
+    assert len(rlcli.evaluate(run, episodes=1)["returns"]) == 1
 
 
 @pytest.mark.parametrize(
