@@ -74,7 +74,7 @@ class Plan:
 @dataclass(frozen=True)
 class Setup:
     plan: Plan
-    settled: dict[str, Any]  # the config as it is stored, with every `auto` settled
+    settled: dict[str, Any]  # as stored, with each `auto` settled but for a clone's compile
     source: EnvSource
     learner: Learner
     compiled: bool
