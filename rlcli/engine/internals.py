@@ -3,9 +3,9 @@
 Only `Backend.accelerate` and builds import them, so a torch that breaks one costs only speed.
 """
 
+import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,29 +32,46 @@ class Observer(TorchDispatchMode):
         return result
 
 
-def build_library(
-    function: OnTensors, inputs: Sequence[tuple[int, torch.dtype]], threads: int, folder: Path
-) -> Path:
-    """Compile `function` of flat tensors (a length and a dtype each) into a shared library."""
+def write_cpp(
+    function: OnTensors, inputs: Sequence[tuple[int, torch.dtype]], threads: int
+) -> tuple[str, str]:
+    """AOTInductor's wrapper and kernels for `function` of flat tensors (lengths and dtypes)."""
+    from unittest.mock import patch
+
     from torch._inductor import aot_compile
+    from torch._inductor.codecache import AotCodeCompiler
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     torch.set_num_threads(threads)  # the run's, whatever this machine has
     options = {
-        "aot_inductor.output_path": str(folder / "step.so"),
         "cpp.threads": threads,
         "cpp.use_decompose_tanh": True,  # through exp, which is three times as fast
         # The rest only shorten the build.
         "pattern_matcher": False,
-        "aot_inductor.compile_wrapper_opt_level": "Og",
-        "aot_inductor.precompile_headers": False,
-        "aot_inductor.enable_line_tables": False,
         "cpp.vec_isa_ok": True,
     }
     with FakeTensorMode():
         example = tuple(torch.empty(length, dtype=dtype) for length, dtype in inputs)
         graph = _graph(function, example)
-    return Path(str(aot_compile(graph, example, options=_with_common(options))))
+    with patch.object(AotCodeCompiler, "compile", return_value="") as compile_code:
+        aot_compile(graph, example, options=_with_common(options))
+    _, wrapper, kernels, *_ = compile_code.call_args.args
+    return wrapper, kernels
+
+
+def compile_command(source: str) -> tuple[list[str], str]:
+    """What makes a shared library of Inductor's code, or precompiles a header; and its output."""
+    from torch._inductor import config
+    from torch._inductor.cpp_builder import CppBuilder, CppTorchDeviceOptions
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    quick = {"cpp.vec_isa_ok": True, "aot_inductor.enable_line_tables": False}
+    with config.patch(_with_common(quick)):
+        options = CppTorchDeviceOptions(
+            pick_vec_isa(), device_type="cpu", aot_mode=True, precompiling=source.endswith(".h")
+        )
+        builder = CppBuilder(source, source, options, ".")
+        return shlex.split(builder.get_command_line()), builder.get_target_file_path()
 
 
 def fuse(function: OnTensors, inputs: Sequence[Tensor]) -> Callable[[], object]:
@@ -90,8 +107,3 @@ def _with_common(options: dict[str, Any]) -> dict[str, Any]:
     }
     known = config.get_config_copy()
     return {name: value for name, value in (common | options).items() if name in known}
-
-
-def load_library(path: Path) -> Callable[[list[Tensor]], object]:
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
-    return runner.run

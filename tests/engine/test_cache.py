@@ -36,7 +36,7 @@ def test_the_key_follows_the_compiler_and_its_standard_library():
     assert key("a", "12.2", "so.6.0.30") != key("a", "12.2", "so.6.0.32")
 
 
-@pytest.mark.parametrize("name", ["trace.py", "internals.py", "cpu/compiler.py", "cpu/matmul.py"])
+@pytest.mark.parametrize("name", ["trace.py", "internals.py", "cpu/runtime.h", "cpu/matmul.py"])
 def test_the_key_follows_the_engines_code(monkeypatch, name):
     shutil.copytree(Path(internals.__file__).parent, "engine")
     monkeypatch.setattr(cache, "__file__", "engine/cpu/cache.py")
@@ -72,6 +72,34 @@ def test_builds_that_cannot_load_are_replaced_and_the_least_used_are_pruned(monk
     assert [entry.folder.exists() for entry in (*others, *entries)] == [False] * 3 + [True] * 2
 
 
+@pytest.mark.slow
+def test_a_damaged_header_is_precompiled_again(monkeypatch):
+    monkeypatch.setenv("RLCLI_CACHE_DIR", "a cache")
+    x = torch.ones(3)
+    first, second = record(lambda: x.add_(1)), record(lambda: x.mul_(3))
+    compiler.compile_traces([first], 1)
+    (precompiled,) = Path("a cache").glob("headers/*/prefix.h.?ch")
+    os.truncate(precompiled, precompiled.stat().st_size // 2)
+    x.fill_(2)
+    compiler.compile_traces([second], 1)[0].launch()
+    assert x.tolist() == [6, 6, 6]
+
+
+def test_two_runs_of_one_build_share_no_tensor_and_errors_reach_python():
+    def gather(values, index, result):
+        return record(lambda: result.copy_((values @ values).index_select(0, index)[:, 1:]))
+
+    runs = [(torch.eye(8) * n, torch.tensor([1]), torch.zeros(1, 7)) for n in (2, 3)]
+    steps = [compiler.compile_traces([gather(*run)], 1)[0] for run in runs]
+    for step, (values, _, _) in zip(steps, runs, strict=True):
+        values *= 2
+        step.launch()
+    assert [result[0, 0] for _, _, result in runs] == [16, 36]
+    runs[0][1].fill_(8)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        steps[0].launch()
+
+
 def break_import(monkeypatch):
     monkeypatch.delitem(sys.modules, internals.__name__)
     monkeypatch.delattr("torch.utils._python_dispatch.TorchDispatchMode")
@@ -91,14 +119,7 @@ def break_building(monkeypatch):
 
 
 def break_loading(monkeypatch):
-    monkeypatch.setattr(cache.Entry, "library", lambda entry: Path("step.so"))
-    monkeypatch.delattr("torch._C._aoti.AOTIModelContainerRunnerCpu")
-
-
-def break_calling(monkeypatch):
-    monkeypatch.setattr(cache.Entry, "library", lambda entry: Path("step.so"))
-    monkeypatch.setattr(internals, "load_library", lambda path: lambda tensors, new_argument: None)
-    monkeypatch.setattr(compiler.thread_switch, "of", lambda library: None)
+    monkeypatch.setattr(cache.Entry, "library", lambda entry: Path("missing.so"))
 
 
 @pytest.mark.parametrize(
@@ -107,8 +128,7 @@ def break_calling(monkeypatch):
         (break_import, "TorchDispatchMode"),
         (break_tracing, "new_argument"),
         (break_building, "mkldnn_ir"),
-        (break_loading, "AOTIModelContainerRunnerCpu"),
-        (break_calling, "new_argument"),
+        (break_loading, "missing.so"),
     ],
 )
 @pytest.mark.slow

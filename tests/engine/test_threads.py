@@ -17,8 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from run_tools import weights
 
-from rlcli.engine import internals
-from rlcli.engine.cpu import cache, compiler, openmp, thread_switch
+from rlcli.engine.cpu import cache, compiler, library, openmp
 from rlcli.engine.cpu.governor import Governor
 from rlcli.engine.device import computing, using_threads
 from rlcli.engine.trace import record
@@ -89,13 +88,13 @@ def test_the_switch_rests_the_other_threads_and_changes_no_bit():
     trace, inputs = record(step)
     compiler.compile_traces([(trace, inputs)], 3)
     (entry,) = cache.entries_for([trace], 3, compiler.find_compiler())
-    launch, use_threads = internals.load_library(entry.library()), thread_switch.of(entry.library())
+    launch = library.BoundLibrary(entry.library(), inputs)
 
     def outcome(threaded):
         """Its results, and whether it started threads. OpenMP has a team for each caller."""
-        use_threads(threaded)
+        launch.use_threads(threaded)
         before = {thread.id for thread in psutil.Process().threads()}
-        launch(inputs)
+        launch()
         started = {thread.id for thread in psutil.Process().threads()} - before
         return [result.clone() for result in results], bool(started)
 

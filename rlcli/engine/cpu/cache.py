@@ -15,6 +15,7 @@ import torch
 from rlcli.engine.trace import Trace
 
 MAX_BYTES = 500_000_000  # about a thousand builds
+_MAX_HEADERS = 2  # precompiled, of about 150 MB each
 
 
 def cache_folder() -> Path:
@@ -45,24 +46,41 @@ class Entry:
             path.unlink(missing_ok=True)
 
 
-def entries_for(traces: list[Trace], threads: int, compiler: str) -> list[Entry]:
-    """The entry of each trace, as built by this engine, torch and compiler for this CPU."""
-    engine = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+def _toolchain(compiler: str) -> object:
     version, libstdcxx = (
         subprocess.run([compiler, flag], capture_output=True, check=False).stdout.strip()
         for flag in ("--version", "-print-file-name=libstdc++.so")
     )
-    tools = torch.__version__, version, os.path.realpath(libstdcxx), platform.libc_ver()
     cpu = sorted(torch.cpu.get_capabilities().items()), torch.backends.cpu.get_cpu_capability()
-    keys = (repr((trace, threads, engine, tools, cpu)).encode() for trace in traces)
+    return torch.__version__, version, os.path.realpath(libstdcxx), platform.libc_ver(), cpu
+
+
+def entries_for(traces: list[Trace], threads: int, compiler: str) -> list[Entry]:
+    """The entry of each trace, as built by this engine, torch and compiler for this CPU."""
+    files = sorted(Path(__file__).parents[1].rglob("*"))
+    engine = [path.read_bytes() for path in files if path.suffix in (".py", ".h")]
+    toolchain = _toolchain(compiler)
+    keys = (repr((trace, threads, engine, toolchain)).encode() for trace in traces)
     return [Entry(cache_folder().absolute() / "steps" / _digest(key)) for key in keys]
 
 
+def header_for(text: str, compiler: str) -> Path:
+    """Where a header is kept with its precompiled form. That names the paths of torch's own."""
+    key = repr((text, torch.__file__, _toolchain(compiler))).encode()
+    return cache_folder().absolute() / "headers" / _digest(key) / "prefix.h"
+
+
 def prune() -> None:
-    """Delete the least recently used entries, until the rest fit in `MAX_BYTES`."""
+    """Delete the least recently used entries and headers, until the rest fit."""
+
+    def newest_first(kind: str) -> list[Path]:
+        return sorted(cache_folder().glob(f"{kind}/*"), key=os.path.getmtime, reverse=True)
+
     total = 0
     with suppress(FileNotFoundError):  # another run is pruning
-        for folder in sorted(cache_folder().glob("steps/*"), key=os.path.getmtime, reverse=True):
+        for folder in newest_first("headers")[_MAX_HEADERS:]:
+            shutil.rmtree(folder, ignore_errors=True)
+        for folder in newest_first("steps"):
             total += sum(path.stat().st_size for path in folder.glob("*"))
             if total > MAX_BYTES:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -4,29 +4,22 @@ The changes last for good, so only a build's process imports this.
 """
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from unittest.mock import patch
 
+import sympy
 import torch
 from torch._inductor import compile_fx, ir, lowering  # noqa: F401  # compile_fx loads the rest
 from torch._inductor.codegen.cpp import KernelGroup
 from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
-from torch._inductor.cpp_builder import CppBuilder
 from torch._inductor.cpu_vec_isa import VecISA
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import V
 
-from rlcli.engine.cpu import matmul, scratch, thread_switch
+from rlcli.engine.cpu import library, matmul, thread_switch
 
 _MIN_FLOPS_OF_A_THREAD = 1 << 19
-
-# Torch's own entry to the microkernel. Including its header would add seconds to each build.
 _MICROKERNEL = "at::native::cpublas::brgemm"
-_DECLARATION = (
-    "namespace at::native::cpublas { void brgemm(int64_t, int64_t, int64_t, int64_t, int64_t, "
-    "int64_t, bool, const float*, const float*, float*, bool); }"
-)
 
 
 class _Microkernel(ir.ExternKernelOut):
@@ -47,7 +40,6 @@ class _Microkernel(ir.ExternKernelOut):
         busy = max(1, min(threads, 2 * matrices * rows * inner * columns // _MIN_FLOPS_OF_A_THREAD))
         band = math.ceil(rows / (busy // math.gcd(busy, matrices)))
         left, right, result = map(_address, operands)
-        wrapper.header.writeline(_DECLARATION)
         loop = (
             f"for (int64_t matrix = 0; matrix < {matrices}; matrix++) "
             f"for (int64_t row = 0; row < {rows}; row += {band}) {_MICROKERNEL}("
@@ -56,7 +48,6 @@ class _Microkernel(ir.ExternKernelOut):
             f"{left} + row * {inner}, {right}, {result} + row * {columns}, false);"
         )
         if busy > 1:
-            wrapper.header.splice(thread_switch.DEFINITION)
             pragma = f"#pragma omp parallel for collapse(2) num_threads({threads})"
             loop = thread_switch.around(f"{pragma}\n{loop}")
         wrapper.writeline(loop)
@@ -89,58 +80,26 @@ def _lower_onednn(left: Any, right: Any) -> Any:
     return ir.TensorBox.create(_LinearOfAnyLayout.create(left, right, None, "none", [], ""))  # type: ignore[no-untyped-call]
 
 
-def _skip_chores() -> None:
-    """Skip trial builds for instructions that steps do not use, and code to check input shapes,
-    which the cache key has settled. Each would add seconds to a build."""
-    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
-
-    def write_no_checks(wrapper: Any) -> None:
-        with patch.object(V.graph, "graph_inputs", {}):
-            write_checks(wrapper)  # type: ignore[no-untyped-call]
-
-    patch.object(VecISA, "check_build", return_value=False).start()
-    patch.object(CppWrapperCpu, write_checks.__name__, write_no_checks).start()
-
-
 def _keep_small_buffers() -> None:
-    allocate, write_prefix = CppWrapperCpu.make_buffer_allocation, CppWrapperCpu.write_prefix
+    allocate = CppWrapperCpu.make_buffer_allocation
 
     def allocate_once(wrapper: Any, buffer: Any) -> Any:
         sizes, dtype = buffer.get_size(), buffer.get_dtype()
         is_padded = [*V.graph.get_allocation_size(buffer)] != [*sizes]
-        if is_padded or math.prod(sizes) * dtype.itemsize > scratch.MAX_BYTES:
+        if is_padded or math.prod(sizes) * dtype.itemsize > library.MAX_KEPT_BYTES:
             return allocate(wrapper, buffer)  # type: ignore[no-untyped-call]
         kind = wrapper.codegen_dtype(dtype)
-        return scratch.declaration(buffer.get_name(), sizes, buffer.get_stride(), kind)
-
-    def write_definition(wrapper: Any) -> None:
-        wrapper.prefix.splice(scratch.DEFINITION)
-        write_prefix(wrapper)  # type: ignore[no-untyped-call]
+        return library.kept_tensor(buffer.get_name(), sizes, buffer.get_stride(), kind)
 
     patch.object(CppWrapperCpu, allocate.__name__, allocate_once).start()
-    patch.object(CppWrapperCpu, write_prefix.__name__, write_definition).start()
-
-
-def _overlap_compilers() -> None:
-    """Compile a build's two C++ files, the wrapper and the kernels, side by side."""
-    build = CppBuilder.build
-    under_way: list[Future[None]] = []
-
-    def build_ahead(builder: CppBuilder) -> None:
-        if builder.get_target_file_path().endswith((".wrapper.o", ".kernel.o")):
-            under_way.append(ThreadPoolExecutor().submit(build, builder))
-            return
-        for compiling in under_way:  # what comes next may need them
-            compiling.result()
-        build(builder)
-
-    patch.object(CppBuilder, "build", build_ahead).start()
 
 
 def register() -> None:
-    _skip_chores()
+    # Each of these two would add seconds to a build: trial builds for instructions that steps do
+    # not use, and a search for identities among indices, which are linear.
+    patch.object(VecISA, "check_build", return_value=False).start()
+    patch.object(sympy, "simplify", sympy.expand).start()
     _keep_small_buffers()
-    _overlap_compilers()
     write = KernelGroup.codegen_group
     patch.object(KernelGroup, write.__name__, lambda *x: thread_switch.within(write(*x))).start()
     lowering.lowerings[matmul.microkernel.default] = _lower_microkernel

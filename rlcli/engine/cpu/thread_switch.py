@@ -4,15 +4,8 @@ import ctypes
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 _NAME = "rlcli_uses_threads"
-# Being weak, it can be defined in both of a library's files.
-DEFINITION = f"""#ifndef RLCLI_THREAD_SWITCH
-#define RLCLI_THREAD_SWITCH
-__attribute__((weak)) bool {_NAME} = true;
-#endif
-"""
 _PARALLEL_BLOCK = re.compile(r"^( *)#pragma omp parallel.*\n\1\{\n(.*\n)*?\1\}\n", re.MULTILINE)
 _SUM_ACROSS_THREADS = re.compile(r"\[tid\]|atomic_add|transpose_mxn<.*,true>")
 
@@ -34,12 +27,15 @@ def within(kernel: str) -> str:
     if _NAME not in switched:
         return switched
     # Left to itself, gcc would stop inlining the transposes, since each now has two callers.
-    return DEFINITION + switched.replace('extern "C"', 'extern "C" [[gnu::flatten]]')
+    return switched.replace('extern "C"', 'extern "C" [[gnu::flatten]]')
 
 
-def of(library: Path) -> Callable[[bool], None] | None:
-    """What sets the switch of a loaded library, if it has any parallel loop."""
-    loaded = ctypes.CDLL(str(library))
-    if not hasattr(loaded, _NAME):
+def declared(source: str) -> str:
+    return f"bool {_NAME} = true;\n{source}" if _NAME in source else source
+
+
+def of(library: ctypes.CDLL) -> Callable[[bool], None] | None:
+    """What sets the switch of a library, if it has any parallel loop."""
+    if not hasattr(library, _NAME):
         return None
-    return partial(setattr, ctypes.c_bool.in_dll(loaded, _NAME), "value")
+    return partial(setattr, ctypes.c_bool.in_dll(library, _NAME), "value")
