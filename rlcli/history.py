@@ -25,7 +25,7 @@ class History:
     def push(self, frames: Arrays) -> None:
         for name, stack in self.obs.items():
             if self._is_stacked:
-                stack[:, :-1] = _unshared(stack[:, 1:])
+                stack[:, :-1] = stack[:, 1:]
             stack[:, -1] = frames[name]
 
     def carry(self, state: Arrays) -> None:
@@ -38,8 +38,3 @@ class History:
             stack[rows] = frames[name][rows][:, None]
         for array in self.state.values():
             array[rows] = 0
-
-
-def _unshared(frames: Any) -> Any:
-    """NumPy notices when the two sides of an assignment overlap, and torch does not."""
-    return frames if isinstance(frames, np.ndarray) else frames.clone()

@@ -1,6 +1,6 @@
 """Arrays that stay on the GPU which a simulator shares with the networks.
 
-Observations, masks, actions and recurrent states are then tensors, wherever the loop otherwise has
+Observations, actions, rewards and flags are then tensors, wherever the loop otherwise has
 NumPy arrays. The two are indexed alike, and these functions cover the rest.
 """
 
@@ -40,6 +40,15 @@ def as_tensor(array: Any) -> Any:
 def put(target: Any, rows: Any, values: Any) -> None:
     """`target[rows] = values`, wherever each of them is."""
     target[rows] = as_tensor(values).to(target) if is_placed(target) else as_array(values)
+
+
+def put_rows(target: Any, rows: Any, batch: Any) -> None:
+    """`target[rows] = batch[rows]`, with no need to read `rows` if that is a tensor of flags."""
+    if is_placed(rows):
+        flags = rows.view(-1, *[1] * (target.dim() - 1))
+        target.copy_(as_tensor(batch).to(target).where(flags, target))
+    else:
+        put(target, rows, batch[rows])
 
 
 def fill(arrays: Arrays, values: Arrays) -> None:

@@ -66,10 +66,10 @@ class RolloutLearner(Learner):
 
     def add(self) -> None:
         step = self.source.transition
-        self.normalizers.add()
         self.rollout.add(step)
         if step.any_ended:
             self._bootstrap(step.ended & ~step.terminated, step.final_obs, step.final_state)
+        self.normalizers.add()  # last, so that those values are in the units of the rollout's
 
     def interrupt(self) -> None:
         if self.rollout.filled:

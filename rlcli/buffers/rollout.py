@@ -84,6 +84,8 @@ class Rollout:
 
     def add(self, step: Transition) -> None:
         arrays, start = self.columns.arrays, self.filled * self.num_envs
+        if stale := start % len(step.reward):
+            step = step.since(stale)
         rows = slice(start, start + len(step.reward))
         for name, array in (step.obs | step.choice).items():
             arrays[name][rows] = array

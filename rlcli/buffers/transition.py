@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
+from rlcli.engine.nested import map_leaves
 from rlcli.placement import on_host
 from rlcli.spaces import Arrays
 
@@ -14,7 +16,8 @@ class Transition:
     """One step of every env, with a row for each. The source overwrites its arrays in place.
 
     A source with a longer stride gives the rows of its steps one after another, except in
-    `next_obs` and `next_state`, which follow its last step.
+    `next_obs` and `next_state`, which follow its last step. Strides end at multiples of their
+    length, so a run that resumes within one leaves that one's first rows stale.
 
     Observations are stacks of frames, [envs, frames, ...]. States are the agent's recurrent ones.
     """
@@ -43,3 +46,8 @@ class Transition:
         """With NumPy copies of any tensors."""
         groups = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
         return replace(self, **{name: on_host(arrays) for name, arrays in groups.items()})  # type: ignore[arg-type]
+
+    def since(self, row: int) -> Self:
+        """Without the rows before `row`."""
+        fields = {k: v for k, v in vars(self).items() if not k.startswith("next_")}
+        return replace(self, **map_leaves(np.ndarray | Tensor, lambda x: x[row:], fields))

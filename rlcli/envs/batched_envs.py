@@ -12,19 +12,19 @@ as an episode of its own that is `skipped`, and so is a last step with nothing t
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rlcli.envs import restore
-from rlcli.envs.batches import BatchWriter, Info, converter, info_values, mask_method
+from rlcli.envs.batches import BatchWriter, Flags, Info, converter, info_values, mask_method
 from rlcli.envs.diagnosis import catching_exit
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.maker import EnvMaker
 from rlcli.envs.vector import NO_ROWS, Endings, Envs
 from rlcli.errors import UsageError
-from rlcli.placement import as_tensor, fill, is_placed, placed
+from rlcli.placement import as_tensor, fill, is_placed, placed, put, put_rows
 from rlcli.spaces import MASK, Arrays, Part, Rows, Spaces, join
 
 _FINAL_OBS = "final_obs", "final_observation"
@@ -64,106 +64,115 @@ class BatchedEnvs(Envs):
         self._write = BatchWriter(spaces, self.frames)
         self._firsts = spaces.frames(count)  # of each env's latest episode
         self._resetting = np.zeros(count, bool)  # the envs that the next step only resets
-        self.skipped = np.zeros(count, bool)
+        self.skipped, self.ended, self.played = np.zeros((3, count), bool)  # in the latest step
         self._info: Info = {}
-        self._soundness: Any = None
 
     def place(self, gpu: Any) -> None:
-        """Keep the frames on the simulator's own GPU, and take actions from there."""
-        from rlcli.envs.soundness import Soundness
-
+        """Keep all arrays on the simulator's own GPU, for `advance` and `restart`."""
         self.frames, self._firsts = placed(self.frames, gpu), placed(self._firsts, gpu)
         self._write = BatchWriter(self.spaces, self.frames)
-        self._soundness, self._gpu = Soundness(self.spaces).to(gpu), gpu
+        for name in "reward", "terminated", "skipped", "ended", "played", "_resetting":
+            setattr(self, name, as_tensor(getattr(self, name)).to(gpu))
 
     def check(self, ended: np.ndarray = NO_ROWS) -> None:
-        if self._soundness is None:
+        if not is_placed(self.reward):
             return super().check(ended)
-        has_ended = np.zeros(self.count, bool)
-        has_ended[ended] = True
-        flags = {"ended": has_ended, "terminated": has_ended & self.terminated}
-        if np.isfinite(self.reward).all() and self._soundness(
-            self.frames, **placed(flags, self._gpu)
-        ):
-            return None
         fill((copy := Envs(self.spaces, self.count)).arrays, self.arrays)
         return copy.check(ended)
 
     @catching_exit
     def reset(self, rows: Rows, seeds: Sequence[int] | None = None) -> None:
-        if seeds:
-            obs, info = self.env.reset(seed=seeds[0])
-            self._convert = converter(self.spaces.observation_parts[0].pick(obs))
-            self._masks = mask_method(self.env) if info.get(MASK) is None else None
-            self._resetting[:] = False
-            self._read(obs, info, _ALL, self._resetting)
-            self._note_firsts(_ALL)
-        elif self._mode is AutoresetMode.DISABLED:
-            mask = np.zeros(self.count, bool)
-            mask[rows] = True
-            obs, info = self.env.reset(options={"reset_mask": self._convert(mask)})
-            self._read(obs, info, np.asarray(rows), self._resetting)
-            self._note_firsts(np.asarray(rows))
-        else:  # an env that has yet to reset shows its previous start, which is safe to act on
-            for name, array in self.frames.items():
-                array[rows] = self._firsts[name][rows]
+        if not seeds:
+            flags = np.zeros(self.count, bool)
+            flags[rows] = True
+            return self.restart(flags)
+        obs, info = self.env.reset(seed=seeds[0])
+        self._convert = converter(self.spaces.observation_parts[0].pick(obs))
+        self._masks = mask_method(self.env) if info.get(MASK) is None else None
+        self._resetting[:] = False
+        self._read(obs, info, _ALL, self._resetting)
+        return self._note_firsts(_ALL)
 
     @catching_exit
+    def restart(self, rows: Flags) -> None:
+        if self._mode is not AutoresetMode.DISABLED:
+            # An env that has yet to reset shows its previous start, which is safe to act on.
+            for name, array in self.frames.items():
+                put_rows(array, rows, self._firsts[name])
+        elif rows.any():
+            obs, info = self.env.reset(options={"reset_mask": self._convert(deepcopy(rows))})
+            self._read(obs, info, rows, self._resetting)
+
     def step(self, actions: Arrays, rows: Rows | None = None) -> Endings | None:
         """All envs step, whichever `rows` matter."""
+        info = self.advance(actions)
+        if not len(rows := self.ended.nonzero()[0]):
+            return None
+        self.explain_skips(self.skipped, self.played)
+        return Endings(rows, info_values(info, self.settings.info_keys, rows), self.played[rows])
+
+    @catching_exit
+    def advance(self, actions: Arrays) -> Info:
+        """Step, and return the info from before any reset. A declared mode reads no tensor."""
         parts = (_typed(actions[part.name], part) for part in self.spaces.action_parts)
         action = join(self.spaces.action, map(self._convert, parts))
         obs, reward, terminated, truncated, info = self.env.step(action)
         if not isinstance(info, Mapping):
             raise EnvFaultError(None, f"info is not a dict ({info!r})")
-        numbers, were_reset = self._write.numbers, self._resetting
+        numbers, were_reset, ended = self._write.numbers, self.skipped, self.ended
+        were_reset[:], self.played[:] = self._resetting, ~self._resetting
         self.reward[:] = numbers("reward", reward)
         if not self._is_declared and self.reward[were_reset].any():
             raise EnvFaultError(None, _RESETS_AT_ONCE)
         self.reward[were_reset] = 0
         self.terminated[:] = (numbers("terminated", terminated) != 0) | were_reset
-        self.skipped[:] = were_reset
-        ended = self.terminated | (numbers("truncated", truncated) != 0)
+        ended[:] = self.terminated | (numbers("truncated", truncated) != 0)
         self._read(obs, info, _ALL, ended)
-        if not len(rows := ended.nonzero()[0]):
-            return None
+        if not ((self._mode and is_placed(ended)) or ended.any()):
+            return info
         final_obs = next((info[key] for key in _FINAL_OBS if info.get(key) is not None), None)
         self._mode = self._mode or self._guess_mode(final_obs)
         if self._mode is AutoresetMode.SAME_STEP:
-            self._note_firsts(rows)
+            self._note_firsts(ended)
             info = _final_info(info)
-            self._read_finals(final_obs, info, rows, ended)
+            self._read_finals(final_obs, info)
         elif self._mode is AutoresetMode.NEXT_STEP:
             self._note_firsts(were_reset)
-            self._resetting = ended & ~were_reset
-        return Endings(rows, info_values(info, self.settings.info_keys, rows), ~were_reset[rows])
+            self._resetting[:] = ended & self.played
+        return cast("Info", info)
 
-    def _read(self, obs: Any, info: Info, rows: np.ndarray | slice, ended: np.ndarray) -> None:
+    def info_tensors(self, info: Info) -> Arrays:
+        return {key: self._write.info(info, key) for key in self.settings.info_keys}
+
+    def explain_skips(self, skipped: np.ndarray, played: np.ndarray) -> None:
+        if (skipped & played).any():
+            self._notify(
+                f'{self.settings.id} gives no info["final_obs"] at a time limit, so such an '
+                "episode's last step is left out of learning, and the one before it bootstraps."
+            )
+
+    def _read(self, obs: Any, info: Info, rows: Flags | slice, ended: Flags) -> None:
         self._info = info
         self._write.observation(obs, rows)
         if self.spaces.masked:
             mask = self._masks() if self._masks else info.get(MASK)
             self._write.masks(mask, info.get(f"_{MASK}"), rows, ended)
         if self.settings.life_loss_ends:
-            self.lives[rows] = self._write.numbers('info["lives"]', info.get("lives"), rows)
+            put_rows(self.lives, rows, self._write.numbers('info["lives"]', info.get("lives")))
 
-    def _note_firsts(self, rows: np.ndarray | slice) -> None:
+    def _note_firsts(self, rows: Flags | slice) -> None:
         for name, array in self._firsts.items():
-            array[rows] = self.frames[name][rows]
+            put_rows(array, rows, self.frames[name])
 
-    def _read_finals(self, obs: Any, info: Info, rows: np.ndarray, ended: np.ndarray) -> None:
-        if obs is not None:
-            self._write.final_observation(obs, rows, self.terminated)
-            if self.spaces.masked:  # a mask in the step's own info is of the next episode
-                own = {} if info is self._info else info
-                self._write.masks(own.get(MASK), own.get(f"_{MASK}"), rows, ended)
-        elif (truncated := ended & ~self.terminated).any():
-            self.skipped |= truncated
-            self.terminated |= truncated
-            self._notify(
-                f'{self.settings.id} gives no info["final_obs"] at a time limit, so such an '
-                "episode's last step is left out of learning, and the one before it bootstraps."
-            )
+    def _read_finals(self, obs: Any, info: Info) -> None:
+        if obs is None:
+            self.skipped |= self.ended & ~self.terminated
+            self.terminated |= self.ended
+            return
+        self._write.final_observation(obs, self.ended, self.terminated)
+        if self.spaces.masked:  # a mask in the step's own info is of the next episode
+            own = {} if info is self._info else info
+            self._write.masks(own.get(MASK), own.get(f"_{MASK}"), self.ended, self.ended)
 
     def _guess_mode(self, final_obs: Any) -> AutoresetMode:
         if final_obs is not None:
@@ -201,7 +210,7 @@ class BatchedEnvs(Envs):
         restore.load_layers(self.env, state["simulator"])
         fill(self.arrays, loaded)
         fill(self._firsts, state["firsts"])
-        self._resetting = state["resetting"]
+        put(self._resetting, ..., state["resetting"])
         return True
 
     def close(self) -> None:

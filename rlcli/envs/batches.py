@@ -10,22 +10,27 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rlcli.envs.frames import EnvFaultError, FrameWriter, flat_mask
 from rlcli.envs.wrappers import layers
-from rlcli.placement import as_tensor, is_placed, put
+from rlcli.placement import as_tensor, is_placed, put, put_rows
 from rlcli.spaces import DLPACK_CPU, MASK, Arrays, Spaces, as_array
 
 Info = Mapping[str, Any]
+Flags = Any  # one for each env, in an array or a tensor
 
 
 class BatchWriter:
-    """Checks a batch for all envs, or for just some rows, and copies those rows into `frames`."""
+    """Checks a batch for all envs, or for just some, and copies some rows of it into `frames`.
+
+    Flags such as `ended` are where the frames are, and are read only for rare kinds of batch.
+    """
 
     def __init__(self, spaces: Spaces, frames: Arrays) -> None:
-        self._spaces, self._frames, example = spaces, frames, next(iter(frames.values()))
-        self._count, self._is_placed = len(example), is_placed(example)
-        self._on_host = spaces.frames(self._count) if self._is_placed else frames
+        example: Any = next(iter(frames.values()))
+        self._spaces, self._frames, self._count = spaces, frames, len(example)
+        self._gpu = example.device if is_placed(example) else None
+        self._on_host = spaces.frames(self._count) if self._gpu else frames
         self._each = FrameWriter(spaces, self._on_host)
 
-    def observation(self, obs: Any, rows: np.ndarray | slice) -> None:
+    def observation(self, obs: Any, rows: Flags | slice) -> None:
         for part in self._spaces.observation_parts:
             try:
                 batch = part.pick(obs)
@@ -34,27 +39,28 @@ class BatchWriter:
                 raise EnvFaultError(None, f"{part.name} cannot be read ({error!r})") from None
             except ValueError as error:
                 raise EnvFaultError(None, f"{part.name} {error}") from None
-            put(self._frames[part.name], rows, self._rows(part.name, batch, rows, part.shape))
+            self.copy(part.name, batch, self._frames[part.name], rows)
 
     def _stays(self, value: Any) -> bool:
-        return self._is_placed and is_placed(value)
+        return self._gpu is not None and is_placed(value)
 
-    def final_observation(self, obs: Any, rows: np.ndarray, terminated: np.ndarray) -> None:
+    def final_observation(self, obs: Any, ended: Flags, terminated: Flags) -> None:
         """As a batch, or as Gymnasium gives them: an object for each env."""
-        if _holds_objects(obs):
-            for row in rows.tolist():
-                self._each.observation(row, obs[row], terminated[row])
-            for part in self._spaces.observation_parts if self._is_placed else ():
-                put(self._frames[part.name], rows, self._on_host[part.name][rows])
-        else:
-            self.observation(obs, rows)
+        if not _holds_objects(obs):
+            self.observation(obs, ended)
+            return
+        terminated = as_array(terminated)
+        for row in np.flatnonzero(as_array(ended)).tolist():
+            self._each.observation(row, obs[row], terminated[row])
+        for part in self._spaces.observation_parts if self._gpu else ():
+            put_rows(self._frames[part.name], ended, self._on_host[part.name])
 
-    def masks(self, mask: Any, given: Any, rows: np.ndarray | slice, ended: np.ndarray) -> None:
+    def masks(self, mask: Any, given: Any, rows: Flags | slice, ended: Flags) -> None:
         """`given` flags the envs that `mask` has a row for. Those that have `ended` need none."""
         masks, space = self._frames[MASK], self._spaces.action
-        missing = np.full(self._count, mask is None) if given is None else ~as_array(given)
-        for row in np.arange(self._count)[rows][(missing & ~ended)[rows]][:1].tolist():
-            raise EnvFaultError(row, f'info["{MASK}"] is missing')
+        if mask is None and rows is ended:
+            masks[ended] = True
+            return
         if mask is not None:
             try:
                 if self._stays(mask):
@@ -65,29 +71,48 @@ class BatchWriter:
                     flags = flat_mask(_without_flags(mask), space, batched=True)
             except (TypeError, ValueError) as error:
                 raise EnvFaultError(None, f"{MASK} cannot be read ({error})") from None
-            put(masks, rows, self._rows(MASK, flags, rows, tuple(masks.shape[1:])))
-        if (missing & ended).any():
-            masks[missing & ended] = True
+            self.copy(MASK, flags, masks, rows)
+        if mask is None or given is not None:
+            missing = np.ones(self._count, bool) if given is None else ~as_array(given)
+            if not isinstance(rows, slice):
+                missing &= as_array(rows)
+            for row in np.flatnonzero(missing & ~as_array(ended))[:1].tolist():
+                raise EnvFaultError(row, f'info["{MASK}"] is missing')
+            masks[missing] = True
 
-    def numbers(self, name: str, value: Any, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """One number for each of `rows`."""
-        if (batch := as_array(value)).dtype.kind not in "biuf":
+    def numbers(self, name: str, value: Any) -> Any:
+        """One for each env, where the frames are."""
+        batch = as_tensor(value) if self._stays(value) else as_array(value)
+        if not is_placed(batch) and batch.dtype.kind not in "biuf":
             raise EnvFaultError(None, f"{name} is not a number for each env")
-        return self._rows(name, batch, rows, ())
+        batch = self._shaped(name, batch, (), self._count)
+        return as_tensor(batch).to(self._gpu) if self._gpu else batch
 
-    def _rows(
-        self, name: str, batch: np.ndarray, rows: np.ndarray | slice, shape: tuple[int, ...]
-    ) -> np.ndarray:
+    def copy(self, name: str, batch: Any, target: Any, rows: Flags | slice) -> None:
+        shape = tuple(target.shape[1:])
+        if isinstance(rows, slice) or batch.shape[:1] == (self._count,):
+            put_rows(target, rows, self._shaped(name, batch, shape, self._count))
+        else:
+            put(target, rows, self._shaped(name, batch, shape, int(rows.sum())))
+
+    def _shaped(self, name: str, batch: Any, shape: tuple[int, ...], count: int) -> Any:
         """Only axes of length 1 may differ: assignment would broadcast others without a word."""
-        if batch.shape == (self._count, *shape):
-            return batch[rows]
-        sides = tuple(side for side in shape if side != 1)
-        if batch.ndim and tuple(side for side in batch.shape[1:] if side != 1) == sides:
-            if len(batch) == self._count:
-                return batch.reshape(-1, *shape)[rows]
-            if isinstance(rows, np.ndarray) and len(batch) == len(rows):
-                return batch.reshape(-1, *shape)
-        raise EnvFaultError(None, f"{name} has shape {batch.shape}, not {(self._count, *shape)}")
+        if batch.shape == (count, *shape):
+            return batch
+        found, wanted = ([side for side in x if side != 1] for x in (batch.shape[1:], shape))
+        if batch.shape[:1] == (count,) and found == wanted:
+            return batch.reshape(count, *shape)
+        problem = f"{name} has shape {tuple(batch.shape)}, not {(self._count, *shape)}"
+        raise EnvFaultError(None, problem)
+
+    def info(self, info: Info, key: str) -> Any:
+        """`info_values` for all envs and one key, where the frames are."""
+        if not self._stays(value := info.get(key)):
+            return self.numbers(key, info_values(info, [key], np.arange(self._count)))
+        value = as_tensor(value).float()
+        value = self.numbers(f'info["{key}"]', value if value.ndim else value.expand(self._count))
+        given = info.get(f"_{key}")
+        return value if given is None else value.where(self.numbers(key, given) != 0, np.nan)
 
 
 def _holds_objects(value: Any) -> bool:

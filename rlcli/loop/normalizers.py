@@ -61,10 +61,11 @@ class Normalizers:
         if not self._moments:
             return
         start = int(self._filled)
-        stop = start + self._stride
+        stale = start % self._stride
+        stop = start - stale + self._stride
         for name, frames in self._frames.items():
-            self._pending[name][start:stop] = frames
-        for row, (reward, ended) in enumerate(self._outcomes, start):
+            self._pending[name][start:stop] = frames[stale:]
+        for row, (reward, ended) in enumerate(self._outcomes[stale:], start):
             # Not `*=` and `+=`, which take twice as long on one element.
             self._pending[_RETURN][row] = self._return[...] = self._return * self._gamma + reward
             if self._step.any_ended:

@@ -12,7 +12,6 @@ from rlcli import seeding
 from rlcli.buffers.transition import Transition
 from rlcli.engine.backend import Backend
 from rlcli.engine.rng import EnvGenerators
-from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.vector import NO_ROWS, Endings, Envs
 from rlcli.errors import RunError
@@ -50,9 +49,9 @@ class EnvSource(Source):
         open_envs: Callable[[], Envs],
         settings: EnvSettings,
         backend: Backend,
-        shares_gpu: bool = False,
+        gpu: torch.device | None = None,
     ) -> None:
-        """If the envs share the agent's GPU, only rewards and flags leave it."""
+        """A subclass may keep the history and the actions on a `gpu`."""
 
         def explore(obs: dict[str, Tensor], state: dict[str, Tensor]) -> tuple[Any, ...]:
             with torch.no_grad():
@@ -61,16 +60,13 @@ class EnvSource(Source):
                 return agent.actions(action), choice, state, checks
 
         self.settings, self.generators = settings, EnvGenerators(backend.device)
-        count, spaces, self._is_placed = settings.num_envs, agent.blueprint.spaces, shares_gpu
-        gpu = backend.device if shares_gpu else None
+        count, spaces = settings.num_envs, agent.blueprint.spaces
         self.history = history = History(spaces, agent.state_sizes, count, gpu)
         self._explore = backend.step(explore, history.obs, history.state)
         self.steps, self.episodes, self._is_open = 0, Episodes(settings.info_keys), True
         self._returns, self._began = np.zeros(count), np.zeros(count, np.int64)
         with self.generators:
             self.envs = envs = open_envs()
-        if gpu and isinstance(envs, BatchedEnvs):
-            envs.place(gpu)
         self.transition = step = Transition(
             obs=copy.deepcopy(history.obs),
             state=copy.deepcopy(history.state),

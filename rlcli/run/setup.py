@@ -24,11 +24,11 @@ from rlcli.engine.weights import load_weights, split_state
 from rlcli.envs.maker import EnvFactory, EnvMaker
 from rlcli.envs.vectorizers import choose_vectorizer, open_envs
 from rlcli.errors import UsageError
+from rlcli.loop.device_sources import SharedGpuSource, TensorSource
 from rlcli.loop.imitation import Imitation
 from rlcli.loop.learner import Learner
 from rlcli.loop.logger import Callback, hooks_of
 from rlcli.loop.sources import EnvSource
-from rlcli.loop.tensor_source import TensorSource
 from rlcli.machine import require_memory
 from rlcli.run import migration
 from rlcli.run.auto import choose_compile, choose_device, choose_threads
@@ -192,9 +192,8 @@ def set_up(plan: Plan) -> Iterator[Setup]:
             seed_torch(plan.device, seeding.derive(config.seed, "gpu"))
         backend = stack.enter_context(closing(Backend(agent.to(plan.device), plan.device)))
         open_all = partial(open_envs, plan.maker, agent.blueprint.spaces, vectorizer, config.seed)
-        kind = TensorSource if plan.maker.is_traceable else EnvSource
-        is_shared = gpu.is_named(plan.device, plan.maker.device)
-        source = stack.enter_context(closing(kind(agent, open_all, config.env, backend, is_shared)))
+        source = _source_for(plan)(agent, open_all, config.env, backend)
+        stack.callback(source.close)
         imitation = None
         if plan.demos:
             imitation = Imitation(agent, plan.demos, config.imitation, backend, config.seed)
@@ -211,6 +210,13 @@ def set_up(plan: Plan) -> Iterator[Setup]:
         settled["env"]["vectorizer"] = vectorizer
         with computing(plan.device, threads):
             yield Setup(plan, settled, source, learner, compiled)
+
+
+def _source_for(plan: Plan) -> type[EnvSource]:
+    if plan.maker.is_traceable:
+        return TensorSource
+    shares_gpu = plan.maker.is_batched and gpu.is_named(plan.device, plan.maker.device)
+    return SharedGpuSource if shares_gpu and not plan.config.env.life_loss_ends else EnvSource
 
 
 def _require_storable(agent: Agent) -> None:

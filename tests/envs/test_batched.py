@@ -105,6 +105,14 @@ def test_recurrent_agents_train_with_masks_across_resets(train, algo):
     assert 1 <= rlcli.evaluate(run, episodes=5)["return_mean"] <= 12
 
 
+@pytest.mark.parametrize("algo", ["tqc", "ddpg"])
+def test_the_other_algorithms_train_resume_and_evaluate(train, algo):
+    words = f"{BRIEF['sac'].replace('sac', algo).replace('steps=16', '')} {FIELD}"
+    whole, half = train(words, "steps=64"), train(words, "steps=32")
+    assert same_weights(weights(whole), weights(rlcli.resume(half, steps=64, quiet=True)))
+    assert rlcli.evaluate(whole, episodes=4)["length_mean"] <= 5
+
+
 def test_a_minibatch_of_nothing_but_resets_is_not_learned_from(train):
     words = "algo=a2c algo.rollout_steps=1 steps=10 env.max_episode_steps=1"
     assert train(words, "env=vector_envs:Field env.kwargs.mode=NextStep").result["updates"] == 5

@@ -5,14 +5,13 @@ from collections import Counter
 
 import pytest
 import torch
-from run_tools import same_weights, weights
+from run_tools import assert_close_weights
 from simulated_gpu import simulated_gpu
 from space_envs import BRIEF
 from torch.overrides import TorchFunctionMode
 
 import rlcli
 from rlcli.config.composer import Composer
-from rlcli.loop.stop import StopRequest
 from rlcli.run.setup import make_plan, set_up
 
 ENVS = 7
@@ -22,6 +21,7 @@ CASES = [
     ("ppo", f"{FIELD} env.kwargs.mode=SameStep encoder=gru"),
     ("a2c", f"{FIELD} env.kwargs.mode=Disabled"),
     ("sac", f"{FIELD} env.kwargs.mode=NextStep"),
+    ("ppo", f"{FIELD} env.kwargs.mode=NextStep env.clip_reward=true"),
     ("td3", "env=vector_envs:Field env.kwargs.kind=dlpack"),
     ("ppo", "env=tensor_envs:Ladder env.wrappers=[tensor_envs.Unfused]"),
     ("ppo", "env=tensor_envs:Ladder"),
@@ -47,29 +47,39 @@ class Crossings(TorchFunctionMode):
 
 
 @pytest.mark.parametrize(("algo", "env"), CASES)
-def test_nothing_but_a_number_for_each_env_is_read_on_the_host(algo, env):
+def test_the_host_reads_only_outcomes_and_only_when_an_update_may_be_due(algo, env):
     job = Composer().job(f"{words_for(algo, env, 200)} preset=none compile=false".split())
-    with simulated_gpu(), set_up(make_plan(job.config)) as setup, Crossings() as crossings:
-        setup.source.reset(0)
-        for _ in range(7):
-            setup.learner.learn(StopRequest())
-            setup.source.step()
+    with simulated_gpu(), set_up(make_plan(job.config)) as setup:
+        source, stride = setup.source, 8 if algo in ("ppo", "a2c") else 1
+        source.reset(0)
+        with Crossings() as in_steps:
+            for _ in range(8):
+                source._advance()
+        with Crossings() as in_a_stride:
+            source.step()
             setup.learner.add()
         buffer = setup.learner.replay or setup.learner.rollout
         kinds = {name.split(".")[0]: type(x) for name, x in buffer.columns.arrays.items()}
     assert kinds["observation"] is kinds.get("action", kinds.get("raw_action")) is torch.Tensor
-    assert crossings.shapes
-    assert {shape for shape in crossings.shapes if len(shape) > 1} <= {(8, ENVS)}  # the values
+    assert in_steps.shapes == ({(): 8} if "Disabled" in env else {})  # whether to call `reset`
+    assert source.steps == stride * ENVS
+    assert in_a_stride.shapes[(stride * ENVS,)]
+    assert all(len(shape) < 2 for shape in in_a_stride.shapes)
 
 
-def test_a_tensor_env_s_whole_rollout_is_played_before_the_host_reads_any_of_it():
-    job = Composer().job(f"{words_for(*CASES[5], 200)} preset=none compile=false".split())
-    with simulated_gpu(), set_up(make_plan(job.config)) as setup:
-        setup.source.reset(0)
-        with Crossings() as crossings:
-            setup.source.step()
-    assert setup.source.steps == 8 * ENVS
-    assert {*crossings.shapes} == {(8 * ENVS,), (8,)}
+@pytest.mark.parametrize(("algo", "env"), CASES[:2])
+def test_a_run_that_the_host_left_within_a_rollout_goes_on_as_it_would_have(train, algo, env):
+    whole = train(words_for(algo, env, 112))
+
+    def stop(event):
+        if event.step == 11 * ENVS:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(words_for(algo, env, 112), f"log.every={ENVS} out=part", callbacks=[stop])
+    with simulated_gpu():
+        resumed = rlcli.resume("part", quiet=True)
+    assert_close_weights(resumed, whole)
 
 
 @pytest.mark.parametrize(("algo", "env"), CASES)
@@ -83,7 +93,7 @@ def test_it_learns_as_the_host_does_and_resumes_on_either(train, algo, env):
     for run, free_memory in (part, 2**40), ("crowded", 0):
         with simulated_gpu(free_memory):
             rlcli.resume(run, steps=168, quiet=True)
-        assert same_weights(weights(run), weights(whole))
+        assert_close_weights(run, whole)
 
 
 @pytest.mark.parametrize("more", ["", "env.wrappers=[tensor_envs.Unfused]"])

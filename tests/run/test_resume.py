@@ -21,9 +21,9 @@ from run_tools import (
 
 import rlcli
 from rlcli.errors import Interrupted
+from rlcli.loop.device_sources import TensorSource
 from rlcli.loop.learner import UpdateStep
 from rlcli.loop.sources import EnvSource
-from rlcli.loop.tensor_source import TensorSource
 from rlcli.policy import Policy
 from rlcli.settings import dotted
 

@@ -1,8 +1,8 @@
-"""Experience from a `TensorEnv`: acting, stepping, resetting and storing, several steps a call."""
+"""Experience that is recorded on the agent's device, and read on the host a stride at a time."""
 
-from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,50 +17,53 @@ from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.soundness import Soundness
 from rlcli.envs.tensor_env import Tensors, where_rows
-from rlcli.envs.vector import NO_ROWS, Envs, all_true
+from rlcli.envs.vector import NO_ROWS, Envs
 from rlcli.loop.sources import EnvSource
 from rlcli.loop.stop import diverged
 from rlcli.placement import fill, on_host
-from rlcli.settings.schema import EnvSettings
-from rlcli.spaces import MASK, Arrays, join
+from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
     from rlcli.algos import Agent
 
-# Each step in a call lengthens the build, and only small batches gain from sharing a call.
-_MOST_STEPS_A_CALL, _MOST_ROWS_A_CALL = 4, 2048
 _MOST_BYTES_A_STRIDE = {"cpu": 1 << 18, "gpu": 1 << 28}  # of observations; a CPU's stay in cache
 
 Record = dict[str, Tensors]  # what one step leaves, by group and name
 
 
-class TensorSource(EnvSource):
-    """Takes a `stride` of steps on the agent's device, and hands them over as one transition."""
+class Played(NamedTuple):
+    """One step of all envs, in tensors."""
+
+    action: Tensor
+    choice: Tensors
+    state: Tensors  # the agent's, after it has acted
+    finals: Tensors  # the frames that the step led to,
+    firsts: Tensors  # and those after any reset
+    outcome: Tensors  # "reward", "terminated" and "ended"; perhaps "skipped", "played", "info.KEY"
+
+
+class StrideSource(EnvSource):
+    """Takes all the steps before the next update, or as many as fit, as one transition."""
 
     envs: BatchedEnvs
 
-    def __init__(
-        self,
-        agent: "Agent",
-        open_envs: Callable[[], Envs],
-        settings: EnvSettings,
-        backend: Backend,
-        shares_gpu: bool = False,
-    ) -> None:
+    def _play(self, agent: "Agent", obs: Tensors, state: Tensors) -> Played:
+        """Part of a step of the backend's, so it may not branch on any value."""
+        raise NotImplementedError
+
+    def _advance(self) -> None:
+        self._unroll()
+
+    def _bind(self, agent: "Agent", backend: Backend, most_steps_a_call: int) -> None:
         device, on_gpu = backend.device, gpu.is_gpu(backend.device)
-        super().__init__(agent, open_envs, settings, backend, on_gpu)  # the env goes where it is
         envs, history, period = self.envs, self.history, agent.Learner.steps_between_updates(agent)
-        unrolled = _divisor(period, min(_MOST_STEPS_A_CALL, _MOST_ROWS_A_CALL // envs.count))
+        self._unrolled = unrolled = _divisor(period, most_steps_a_call)
         size = unrolled * sum(array.nbytes for array in history.obs.values())
         most_calls = _MOST_BYTES_A_STRIDE["gpu" if on_gpu else "cpu"] // size
         self._calls = _divisor(period // unrolled, most_calls)
         self._stride = self._calls * unrolled
-        if period == 1:  # only `peek` would call it, at the end of a rollout
-            backend.steps.remove(self._explore)
 
         self._soundness = Soundness(envs.spaces).to(device)
-        backend.include(envs.env.to(device))
-        envs.env.reset()  # which allocates its state
         self._obs, self._state = self._explore.inputs
         with dry_run(backend.module, device):
             example = self._step(agent, self._obs, self._state)[0]
@@ -72,16 +75,18 @@ class TensorSource(EnvSource):
 
         rows = map_leaves(Tensor, lambda x: x.flatten(0, 2), self._record)
         rows = rows if on_gpu else map_leaves(Tensor, Tensor.numpy, rows)
-        self._outcome_on_device = rows.pop("outcome")
-        self._outcome = outcome = on_host(self._outcome_on_device)
+        self._outcome_on_gpu = rows["outcome"] if on_gpu else None
+        self._outcome = outcome = deepcopy(on_host(rows["outcome"])) if on_gpu else rows["outcome"]
+        del rows["outcome"]
         self.transition = Transition(
             **rows,
             first=np.zeros(self._stride * envs.count, bool),
-            reward=outcome["clipped" if settings.clip_reward else "reward"],
+            reward=outcome["clipped" if self.settings.clip_reward else "reward"],
             terminated=outcome["terminated"],
             ended=outcome["ended"],
             next_obs=history.obs,
             next_state=history.state,
+            skipped=outcome.get("skipped"),
         )
 
     def _steps(self, agent: "Agent", count: int) -> tuple[()]:
@@ -102,42 +107,40 @@ class TensorSource(EnvSource):
         self, agent: "Agent", obs: Tensors, state: Tensors
     ) -> tuple[Record, Tensors, Tensors]:
         """What `EnvSource.step` and `History` do, with no branch on any value."""
-        action, choice, carried = agent.explore(obs, state)
-        actions = join(self.envs.spaces.action, iter(agent.actions(action).values()))
-        firsts, reward, terminated, truncated, info = self.envs.env.step(actions)
-        ended, final_info, never = terminated | truncated, info["final_info"], terminated & False
-        finals, firsts = self._frames(info["final_obs"], final_info), self._frames(firsts, info)
+        action, choice, carried, finals, firsts, outcome = self._play(agent, obs, state)
+        reward, ended, never = outcome["reward"], outcome["ended"], outcome["ended"] & False
+        finals, firsts = (
+            {k: frames[k].reshape(len(x), 1, *x.shape[2:]).to(x.dtype) for k, x in obs.items()}
+            for frames in (finals, firsts)
+        )
         final_obs = {k: torch.cat([obs[k][:, 1:], finals[k]], 1) for k in obs}
         final_state = state | carried
         next_obs = {k: where_rows(ended, firsts[k], final_obs[k]) for k in obs}
         next_state = {k: where_rows(ended, x.new_zeros(()), x) for k, x in final_state.items()}
 
-        sound = self._soundness(finals, ended, terminated) & self._soundness(firsts, never, never)
-        outcome = {"reward": reward.float(), "terminated": terminated, "ended": ended}
+        sound = self._soundness(finals, ended, outcome["terminated"])
+        sound = sound & self._soundness(firsts, never, never) & reward.isfinite()
+        broken = ~action.isfinite().all().expand_as(ended)
+        outcome = outcome | {"faulty": ~sound | broken, "diverged": broken}
         outcome |= {"clipped": reward.clamp(-1, 1)} if self.settings.clip_reward else {}
-        outcome["sound"] = sound & reward.isfinite()
-        outcome["finite_action"] = action.isfinite().all().view(1)
-        for key in filter(final_info.__contains__, self.settings.info_keys):
-            outcome[f"info.{key}"] = final_info[key].reshape(ended.shape).float()
         record = {"obs": obs, "state": state, "choice": choice, "outcome": outcome}
         return record | {"final_obs": final_obs, "final_state": final_state}, next_obs, next_state
 
-    def _frames(self, obs: Any, info: Tensors) -> Tensors:
-        """The env's observation and mask, each like one frame of its stack."""
-        parts = {part.name: part.pick(obs) for part in self.envs.spaces.observation_parts}
-        parts |= {MASK: info[MASK]} if MASK in self._obs else {}
-        stacks = self._obs.items()
-        return {k: parts[k].reshape(len(x), 1, *x.shape[2:]).to(x.dtype) for k, x in stacks}
-
     def step(self) -> None:
+        """A run that comes from another device may be within a stride, and takes the rest of it."""
         step, outcome, count = self.transition, self._outcome, self.envs.count
-        for _ in range(self._calls):
-            self._unroll()
-        if self._is_placed:
-            fill(outcome, self._outcome_on_device)
-        if not (all_true(outcome["sound"]) and all_true(outcome["finite_action"])):
+        if done := self.steps // count % self._stride:
+            self._call.fill_(done // self._unrolled)
+        for _ in range(done // self._unrolled, self._calls):
+            self._advance()
+        if self._outcome_on_gpu:
+            fill(outcome, self._outcome_on_gpu)
+        stale = done * count
+        step.ended[:stale], step.first[count:] = False, step.ended[:-count]
+        step.first[stale : stale + count] = self._began == self.steps
+        self.steps -= stale
+        if 1 in outcome["faulty"].tobytes():
             self._name_fault()
-        step.first[:count], step.first[count:] = self._began == self.steps, step.ended[:-count]
         step.any_ended = 1 in step.ended.tobytes()
         totals = self._returns + outcome["reward"].reshape(-1, count).cumsum(0, float)
         self._returns[:] = totals[-1]
@@ -147,38 +150,32 @@ class TensorSource(EnvSource):
 
     def _record_endings(self, totals: np.ndarray) -> None:
         """`totals`, [time, envs], are sums of rewards that run on across these episodes' ends."""
-        count, keys, (rows,) = (
-            self.envs.count,
-            self.settings.info_keys,
-            self.transition.ended.nonzero(),
-        )
+        count, keys = self.envs.count, self.settings.info_keys
+        rows = np.flatnonzero(self.transition.ended)
         times, envs = np.divmod(rows, count)
         sums, ends = totals.ravel()[rows], self.steps + (times + 1) * count
         # Ordered by env, each episode follows the one whose end it began at.
         order = envs.argsort(kind="stable")
         follows = envs[order][1:] == envs[order][:-1]
-        later, earlier, last = (
-            order[1:][follows],
-            order[:-1][follows],
-            order[np.append(~follows, True)],
-        )
+        later, earlier = order[1:][follows], order[:-1][follows]
+        last = order[np.append(~follows, True)]
         returns, began = sums.copy(), self._began[envs]
         returns[later], began[later] = sums[later] - sums[earlier], ends[earlier]
         info = np.full((len(rows), len(keys)), np.nan)
         for column, key in zip(info.T, keys, strict=True):
             if f"info.{key}" in self._outcome:
                 column[:] = self._outcome[f"info.{key}"][rows]
-        self.episodes.add(returns, (ends - began) // count, info)
+        whole: Any = slice(None)
+        if self.transition.skipped is not None:
+            whole = self._outcome["played"][rows]
+            self.envs.explain_skips(self.transition.skipped, self._outcome["played"])
+        self.episodes.add(returns[whole], (ends - began)[whole] // count, info[whole])
         self._returns[envs[last]] -= sums[last]
         self._began[envs[last]] = ends[last]
 
     def _name_fault(self) -> None:
         """Go through the stride as `EnvSource` would have, and raise for its first fault."""
-        step, outcome, checker = (
-            self.transition,
-            self._outcome,
-            Envs(self.envs.spaces, self.envs.count),
-        )
+        step, checker = self.transition, Envs(self.envs.spaces, self.envs.count)
 
         def by_time(arrays: Arrays) -> Arrays:
             return {
@@ -187,15 +184,15 @@ class TensorSource(EnvSource):
 
         finals, obs, now = by_time(step.final_obs), by_time(step.obs), by_time(step.next_obs)
         firsts = {name: np.concatenate([x[1:], now[name]]) for name, x in obs.items()}
-        flags = by_time({name: outcome[name] for name in ("reward", "terminated", "ended")})
+        flags = by_time(self._outcome)
         for time in range(self._stride):
-            if not outcome["finite_action"][time]:
+            if flags["diverged"][time].any():
                 raise diverged(self.steps, "an action")
             self.steps += checker.count
-            checker.reward[:], checker.terminated[:] = (
-                flags["reward"][time],
-                flags["terminated"][time],
-            )
+            if not flags["faulty"][time].any():
+                continue
+            checker.reward[:] = flags["reward"][time]
+            checker.terminated[:] = flags["terminated"][time]
             for frames, excused in (
                 (finals, np.flatnonzero(flags["ended"][time])),
                 (firsts, NO_ROWS),
