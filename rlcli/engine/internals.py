@@ -45,7 +45,6 @@ def write_cpp(
     torch.set_num_threads(threads)  # the run's, whatever this machine has
     options = {
         "cpp.threads": threads,
-        "cpp.use_decompose_tanh": True,  # through exp, which is three times as fast
         # The rest only shorten the build.
         "pattern_matcher": False,
         "cpp.vec_isa_ok": True,

@@ -72,3 +72,15 @@ def test_built_matmuls_are_right_in_any_layout_and_on_the_runs_threads(threads):
     expected = [left.double() @ right.double() for left, right in operands]
     torch.testing.assert_close([x.double() for x in results], expected, rtol=1e-4, atol=2e-4)
     assert (b"omp_get_thread_num" in entry.library().read_bytes()) == (threads > 1)
+
+
+def test_the_compiled_tanh_is_accurate_bounded_and_keeps_nan():
+    x = torch.cat([torch.linspace(-12, 12, 99_990), torch.logspace(-30, 30, 8)])
+    x, result = torch.cat([x, torch.tensor([torch.inf, torch.nan])]), torch.zeros(100_000)
+    traced = record(lambda: result.copy_(x.tanh()))
+    result.zero_()
+    compiler.compile_traces([traced], 1)[0].launch()
+    torch.testing.assert_close(
+        result.double(), x.double().tanh(), rtol=6e-7, atol=0, equal_nan=True
+    )
+    assert result[:-1].abs().max() <= 1

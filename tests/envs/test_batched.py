@@ -110,7 +110,7 @@ def test_the_other_algorithms_train_resume_and_evaluate(train, algo):
     words = f"{BRIEF['sac'].replace('sac', algo).replace('steps=16', '')} {FIELD}"
     whole, half = train(words, "steps=64"), train(words, "steps=32")
     assert same_weights(weights(whole), weights(rlcli.resume(half, steps=64, quiet=True)))
-    assert rlcli.evaluate(whole, episodes=4)["length_mean"] <= 5
+    assert abs(rlcli.evaluate(whole, episodes=4)["return_mean"]) <= 5
 
 
 def test_a_minibatch_of_nothing_but_resets_is_not_learned_from(train):

@@ -39,8 +39,8 @@ def source(wrapper: str, kernels: str, inputs: Sequence[tuple[int, torch.dtype]]
         for i, (length, dtype) in enumerate(inputs)
     ]
     lines = [
-        kernels,
         _RUNTIME.read_text(),
+        kernels,
         *_NEEDS.findall(wrapper),
         '[[gnu::optimize("Og")]] void Step::run() {',  # it only calls others
         _CONTAINER_CHORES.sub("", calls),

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import sympy
 import torch
 from torch._inductor import compile_fx, ir, lowering  # noqa: F401  # compile_fx loads the rest
-from torch._inductor.codegen.cpp import KernelGroup
+from torch._inductor.codegen.cpp import CppVecOverrides, KernelGroup
 from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
 from torch._inductor.cpu_vec_isa import VecISA
 from torch._inductor.mkldnn_ir import LinearUnary
@@ -94,12 +94,17 @@ def _keep_small_buffers() -> None:
     patch.object(CppWrapperCpu, allocate.__name__, allocate_once).start()
 
 
+def _tanh(x: Any) -> str:
+    return f"inline_tanh({x})" if x.dtype == torch.float32 else f"{x}.tanh()"
+
+
 def register() -> None:
     # Each of these two would add seconds to a build: trial builds for instructions that steps do
     # not use, and a search for identities among indices, which are linear.
     patch.object(VecISA, "check_build", return_value=False).start()
     patch.object(sympy, "simplify", sympy.expand).start()
     _keep_small_buffers()
+    patch.object(CppVecOverrides, "tanh", staticmethod(_tanh)).start()
     write = KernelGroup.codegen_group
     patch.object(KernelGroup, write.__name__, lambda *x: thread_switch.within(write(*x))).start()
     lowering.lowerings[matmul.microkernel.default] = _lower_microkernel

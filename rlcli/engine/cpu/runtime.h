@@ -12,6 +12,21 @@ void brgemm(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, bool, const fl
 
 namespace {
 
+#if INDUCTOR_USE_VECTOR_TYPES()
+// A minimax rational fit, within 6e-7. Torch's tanh, and its exp, are calls that spill all registers.
+template <class Floats>
+[[gnu::always_inline]] inline Floats inline_tanh(Floats x) {
+  x = at::vec::minimum(at::vec::maximum(x, Floats(-8)), Floats(8));
+  const Floats square = x * x;
+  Floats above(-6.19109527e-9f), below(1.97315978e-4f);
+  for (float c : {7.1938194e-6f, 2.70109513e-3f, 0.127172097f, 1.f})
+    above = at::vec::fmadd(above, square, Floats(c));
+  for (float c : {2.28710408e-2f, 0.460504274f, 1.f})
+    below = at::vec::fmadd(below, square, Floats(c));
+  return x * above / below;
+}
+#endif
+
 using Sides = std::initializer_list<int64_t>;
 
 // A tensor that lasts as long as its step.
