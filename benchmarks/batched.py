@@ -1,4 +1,4 @@
-"""PPO on a compiled env beside Rejax, and on a batched simulator beside RSL-RL and skrl."""
+"""Beside the peers that compile too, Rejax and rl-tools, and those for batched simulators."""
 
 import race
 from cases import Case
@@ -11,6 +11,7 @@ CASES = {
     "cartpole-8": Case(*CARTPOLE, 256, 4096, 8, 32, 20, peers=REJAX),
     "cartpole-4": Case(*CARTPOLE, 128, 8192, 4, 128, 4, peers=REJAX),
     "cartpole-1024": Case(*CARTPOLE, 2048, 32_768, 1024, 16, 2, peers=REJAX),
+    "sac-pendulum": Case("sac", "Pendulum-v1", (64, 64), 100, 500, peers=("rl-tools",)),
     "movers-4096": Case(
         "ppo", "movers:Movers", (64, 64), 24_576, 98_304, 4096, 24, 5, peers=("rsl-rl", "skrl")
     ),

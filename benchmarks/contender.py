@@ -22,6 +22,7 @@ TRAINERS = {
     "sb3-workers": partial(peers.run_sb3, workers=True),
     "sbx": peers.run_sbx,
     "rejax": peers.run_rejax,
+    "rl-tools": peers.run_rl_tools,
     "rsl-rl": peers.run_rsl_rl,
     "skrl": peers.run_skrl,
     "tianshou": peers.run_tianshou,

@@ -131,6 +131,37 @@ def run_rejax(case: Case, threads: int, clock: Clock) -> None:
         clock(*counts, ppo.minibatch_size)
 
 
+def run_rl_tools(case: Case, threads: int, clock: Clock) -> None:
+    """Its C++ loop steps Gymnasium's env. It reports no counts, so these follow from its settings."""
+    os.environ |= {"MKL_NUM_THREADS": str(threads), "RL_TOOLS_FORCE_MKL": "1"}
+    import gymnasium as gym
+    import rltools
+
+    def make() -> gym.Env:
+        return gym.wrappers.RescaleAction(gym.make(case.env), -1.0, 1.0)
+
+    def weights(inputs: int, outputs: int) -> int:
+        return sum((a + 1) * b for a, b in itertools.pairwise([inputs, *case.hidden, outputs]))
+
+    shape = {"HIDDEN_DIM": case.hidden[0], "NUM_LAYERS": len(case.hidden) + 1}
+    shape["BATCH_SIZE"] = case.batch_size
+    state = rltools.SAC(
+        make,
+        interface_name=f"threads_{threads}",
+        enable_evaluation=False,
+        STEP_LIMIT=10**9,
+        REPLAY_BUFFER_CAP=10**6,
+        N_WARMUP_STEPS=WARMUP_STEPS,
+        **{f"{net}_{key}": value for net in ("ACTOR", "CRITIC") for key, value in shape.items()},
+    ).State(0)
+    (observed,), (actions,) = make().observation_space.shape, make().action_space.shape
+    parameters = weights(observed, 2 * actions) + 2 * weights(observed + actions, 1) + 1
+    for steps in itertools.count(case.unit, case.unit):
+        for _ in range(case.unit):
+            state.step()
+        clock(steps, steps - WARMUP_STEPS, parameters, case.batch_size)
+
+
 def run_rsl_rl(case: Case, threads: int, clock: Clock) -> None:
     import movers
     import torch

@@ -15,6 +15,7 @@ REQUIREMENTS = {
         *("gymnasium[mujoco]", "ale-py", "opencv-python-headless"),
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "rl-tools": ["rltools==2.2.1", "mkl==2024.0.0", "mkl-include", "gymnasium"],
     "rsl-rl": ["rsl-rl-lib==6.1.0", "gymnasium"],
     "skrl": ["skrl[torch]==2.1.1"],
     "tianshou": ["tianshou==2.0.1"],
