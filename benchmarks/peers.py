@@ -132,7 +132,7 @@ def run_rejax(case: Case, threads: int, clock: Clock) -> None:
 
 
 def run_rl_tools(case: Case, threads: int, clock: Clock) -> None:
-    """Its C++ loop steps Gymnasium's env. It reports no counts, so these follow from its settings."""
+    """Its C++ loop steps Gymnasium's env. It reports no counts, so they come from its settings."""
     os.environ |= {"MKL_NUM_THREADS": str(threads), "RL_TOOLS_FORCE_MKL": "1"}
     import gymnasium as gym
     import rltools

@@ -10,6 +10,7 @@ export WINEPREFIX=$home/prefix WINEDEBUG=-all
 # NumPy crashes on Wine's own C runtime, and OpenMP makes a NUMA call that Wine lacks.
 export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
 export KMP_AFFINITY=disabled
+unset PYTHONDONTWRITEBYTECODE  # or each process would take a minute to import torch
 
 install() {
   python3 -m pip install --quiet --target "$site" --find-links "$home/wheels" \

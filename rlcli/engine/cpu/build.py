@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,13 @@ from rlcli.errors import RunError
 def build_all(
     pipe: object, traces: list[Trace], threads: int, scratch: Path, header: Path
 ) -> list[Path]:
-    """Import the compiler, which takes seconds, and then fork once for each trace."""
+    """Import the compiler, which takes seconds, and then fork for each trace if that is safe."""
     gc.disable()  # a short life spent making small objects
     from rlcli.engine.cpu import lowerings
 
-    lowerings.register()
     sources = [scratch / f"step{number}.cpp" for number in range(len(traces))]
-    with ProcessPoolExecutor(len(traces), multiprocessing.get_context("fork")) as pool:
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    with ProcessPoolExecutor(len(traces), context, initializer=lowerings.register) as pool:
         return list(pool.map(partial(_build, threads=threads, header=header), traces, sources))
 
 
