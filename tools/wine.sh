@@ -8,7 +8,8 @@ site=$home/python/Lib/site-packages
 
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
 # NumPy crashes on Wine's own C runtime, and OpenMP makes a NUMA call that Wine lacks.
-export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
+# ONNX Runtime would start Explorer, which holds on to a test's pipes.
+export WINEDLLOVERRIDES="mscoree,mshtml,explorer.exe=;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
 export KMP_AFFINITY=disabled
 unset PYTHONDONTWRITEBYTECODE  # or each process would take a minute to import torch
 

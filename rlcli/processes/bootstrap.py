@@ -28,10 +28,10 @@ def portable(error: BaseException) -> BaseException:
     return RunError("".join(traceback.format_exception(error)).strip())
 
 
-def _follow_parent(control: Any, parent: int, grace: float) -> None:
+def _follow_parent(control: Any, parent: int | None, grace: float) -> None:
     """Turn each message into SIGTERM. Once the parent has gone, end this process in time."""
     with suppress(EOFError, OSError):
-        while os.getppid() == parent:  # a fork of a dead parent may hold the pipe open
+        while system.parent_id() == parent:  # a fork of a dead parent may hold the pipe open
             if control.poll(1):
                 control.recv()
                 system.raise_sigterm()
@@ -46,7 +46,7 @@ def main() -> None:
     atexit.register(system.kill_descendants, os.getpid())
     pipe, control = map(system.inherited_pipe, sys.argv[1:])
     system.leave_signals_to_parent([pipe, control])
-    parent = os.getppid()
+    parent = system.parent_id()
     with suppress(EOFError, OSError, KeyboardInterrupt):  # the parent has closed the pipe
         sys.path[:], sys.argv[:], grace, call = pipe.recv()
         try:

@@ -61,6 +61,11 @@ def leave_signals_to_parent(pipes: Sequence[Any]) -> None:
         os.register_at_fork(after_in_child=detach_fork)
 
 
+def parent_id() -> int | None:
+    """What changes once the parent has died. On Windows it would not, and no fork outlives one."""
+    return None if sys.platform == "win32" else os.getppid()
+
+
 def raise_sigterm() -> None:
     """From any thread, have the main thread run its handler of SIGTERM."""
     if sys.platform == "win32":
