@@ -33,6 +33,7 @@ if [ ! -e "$home/ready" ]; then
   # Keep its metadata, and import the code from this folder.
   rm -r "$site/rlcli"
   echo "Z:$root" >"$site/rlcli.pth"
+  echo "import _winapi; del _winapi.CopyFile2" >"$site/wine.pth"  # which Wine 8 lacks too
   wine winecfg -v win10
   touch "$home/ready"
 fi
