@@ -66,10 +66,21 @@ class Trace:
         def fetch(reference: Value | View) -> Tensor:
             return reference.of(inputs) if isinstance(reference, View) else values[reference]
 
-        for call in self.calls:
+        for call in self._draws_first():
             args, kwargs = map_leaves(Value | View, fetch, (call.args, call.kwargs))
             function = swaps.get(call.operator) or attrgetter(call.operator)(torch.ops)
             values.update(zip(call.results, leaves(Tensor, function(*args, **kwargs)), strict=True))
+
+    def _draws_first(self) -> list[Call]:
+        """The calls, led by the random ones if none reads a tensor: torch 2.11 may reorder them."""
+
+        def is_draw(call: Call) -> bool:
+            return torch.Tag.nondeterministic_seeded in attrgetter(call.operator)(torch.ops).tags
+
+        inputs = [(call.args, call.kwargs) for call in filter(is_draw, self.calls)]
+        if leaves(Value | View, inputs):
+            return self.calls
+        return sorted(self.calls, key=lambda call: not is_draw(call))
 
 
 class _Recorder:

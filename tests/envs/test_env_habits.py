@@ -178,8 +178,8 @@ def test_spaces_may_change_at_the_first_reset(train, wrappers, shape):
 )
 def test_an_env_that_exits_fails_the_run_and_says_where(train, method, code, vectorizer):
     quitter = type("Quitter", (Toy,), {method: lambda *args, **kwargs: sys.exit(code)})
-    # A worker gets the lambda through cloudpickle, which drops its file's name.
-    file = "<dynamic-code>" if vectorizer == "async" else "test_env_habits.py"
+    # A worker gets the lambda through cloudpickle, whose newer versions drop its file's name.
+    file = "(<dynamic-code>|test_env_habits.py)" if vectorizer == "async" else "test_env_habits.py"
     with pytest.raises(RunError, match=rf"called sys.exit\({code!r}\) in <lambda> .*{file}, line"):
         train(A2C, f"env.vectorizer={vectorizer}", env=lambda: quitter())
 
