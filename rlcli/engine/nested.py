@@ -17,7 +17,7 @@ def map_leaves(kind: type | UnionType, function: Callable[[Any], Any], nested: A
     return nested
 
 
-def leaves(kind: type, nested: Any) -> list[Any]:
+def leaves(kind: type | UnionType, nested: Any) -> list[Any]:
     """The leaves of type `kind`, in order."""
     found: list[Any] = []
     map_leaves(kind, found.append, nested)
