@@ -43,6 +43,9 @@ struct Kept {
 using torch::aot_inductor::wrap_with_raii_handle_if_needed;
 Kept wrap_with_raii_handle_if_needed(Kept kept) { return kept; }
 
+// Newer versions of Inductor ask this before they assert on a tensor's alignment.
+constexpr bool _check_aoti_runtime_check_inputs_env() { return false; }
+
 class Step {
  public:
   explicit Step(void** addresses);
