@@ -42,11 +42,17 @@ def put(target: Any, rows: Any, values: Any) -> None:
     target[rows] = as_tensor(values).to(target) if is_placed(target) else as_array(values)
 
 
+def where_rows(
+    rows: "torch.Tensor", chosen: "torch.Tensor", others: "torch.Tensor"
+) -> "torch.Tensor":
+    """`torch.where`, with one flag for each row."""
+    return chosen.where(rows.view(-1, *[1] * (others.dim() - 1)), others)
+
+
 def put_rows(target: Any, rows: Any, batch: Any) -> None:
     """`target[rows] = batch[rows]`, with no need to read `rows` if that is a tensor of flags."""
     if is_placed(rows):
-        flags = rows.view(-1, *[1] * (target.dim() - 1))
-        target.copy_(as_tensor(batch).to(target).where(flags, target))
+        target.copy_(where_rows(rows, as_tensor(batch).to(target), target))
     else:
         put(target, rows, batch[rows])
 

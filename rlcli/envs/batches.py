@@ -39,7 +39,7 @@ class BatchWriter:
                 raise EnvFaultError(None, f"{part.name} cannot be read ({error!r})") from None
             except ValueError as error:
                 raise EnvFaultError(None, f"{part.name} {error}") from None
-            self.copy(part.name, batch, self._frames[part.name], rows)
+            self._copy(part.name, batch, self._frames[part.name], rows)
 
     def _stays(self, value: Any) -> bool:
         return self._gpu is not None and is_placed(value)
@@ -71,7 +71,7 @@ class BatchWriter:
                     flags = flat_mask(_without_flags(mask), space, batched=True)
             except (TypeError, ValueError) as error:
                 raise EnvFaultError(None, f"{MASK} cannot be read ({error})") from None
-            self.copy(MASK, flags, masks, rows)
+            self._copy(MASK, flags, masks, rows)
         if mask is None or given is not None:
             missing = np.ones(self._count, bool) if given is None else ~as_array(given)
             if not isinstance(rows, slice):
@@ -88,7 +88,7 @@ class BatchWriter:
         batch = self._shaped(name, batch, (), self._count)
         return as_tensor(batch).to(self._gpu) if self._gpu else batch
 
-    def copy(self, name: str, batch: Any, target: Any, rows: Flags | slice) -> None:
+    def _copy(self, name: str, batch: Any, target: Any, rows: Flags | slice) -> None:
         shape = tuple(target.shape[1:])
         if isinstance(rows, slice) or batch.shape[:1] == (self._count,):
             put_rows(target, rows, self._shaped(name, batch, shape, self._count))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rlcli.engine.rng import seed_torch
 from rlcli.errors import UsageError
+from rlcli.placement import where_rows
 
 Tensors = dict[str, Tensor]
 _STATE = "state_"
@@ -107,8 +108,3 @@ class TensorEnv(nn.Module, VectorEnv[Any, Any, Any]):
             return
         wanted = f"{dtype or 'a tensor of shape'} {list(shape)}"
         raise UsageError(f"{type(self).__name__}'s {what} must be {wanted}, and is {found}.")
-
-
-def where_rows(rows: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
-    """`torch.where`, with one flag for each row."""
-    return torch.where(rows.view(-1, *[1] * (others.dim() - 1)), chosen, others)

@@ -1,6 +1,5 @@
 """Experience that is recorded on the agent's device, and read on the host a stride at a time."""
 
-from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,11 +15,11 @@ from rlcli.engine.step import dry_run
 from rlcli.envs.batched_envs import BatchedEnvs
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.soundness import Soundness
-from rlcli.envs.tensor_env import Tensors, where_rows
+from rlcli.envs.tensor_env import Tensors
 from rlcli.envs.vector import NO_ROWS, Envs
 from rlcli.loop.sources import EnvSource
 from rlcli.loop.stop import diverged
-from rlcli.placement import fill, on_host
+from rlcli.placement import fill, on_host, where_rows
 from rlcli.spaces import Arrays
 
 if TYPE_CHECKING:
@@ -75,9 +74,9 @@ class StrideSource(EnvSource):
 
         rows = map_leaves(Tensor, lambda x: x.flatten(0, 2), self._record)
         rows = rows if on_gpu else map_leaves(Tensor, Tensor.numpy, rows)
-        self._outcome_on_gpu = rows["outcome"] if on_gpu else None
-        self._outcome = outcome = deepcopy(on_host(rows["outcome"])) if on_gpu else rows["outcome"]
-        del rows["outcome"]
+        recorded = rows.pop("outcome")
+        self._outcome_on_gpu = recorded if on_gpu else None
+        self._outcome = outcome = on_host(recorded)
         self.transition = Transition(
             **rows,
             first=np.zeros(self._stride * envs.count, bool),
