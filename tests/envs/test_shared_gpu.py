@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
-from run_tools import assert_close_weights
+from run_tools import assert_close_weights, same_weights, weights
 from simulated_gpu import simulated_gpu
 from space_envs import BRIEF
 from torch.overrides import TorchFunctionMode
@@ -94,6 +94,9 @@ def test_it_learns_as_the_host_does_and_resumes_on_either(train, algo, env):
         with simulated_gpu(free_memory):
             rlcli.resume(run, steps=168, quiet=True)
         assert_close_weights(run, whole)
+        # Otherwise the host values time limits step by step, and the GPU a rollout's at once.
+        if algo not in ("ppo", "a2c") or env == "env=tensor_envs:Ladder":
+            assert same_weights(weights(run), weights(whole))
 
 
 @pytest.mark.parametrize("more", ["", "env.wrappers=[tensor_envs.Unfused]"])
