@@ -1,6 +1,7 @@
 """The wide suite's envs, and how a policy is scored on them. SB3's venv imports this file too."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,6 +20,8 @@ def dm_control(domain: str, task: str) -> gym.Env:
     from dm_control import suite
     from shimmy import DmControlCompatibilityV0
 
+    # It would print one of NumPy's at each step, and that would be timed.
+    warnings.simplefilter("ignore", DeprecationWarning)
     return DmControlCompatibilityV0(suite.load(domain, task))
 
 
@@ -76,10 +79,10 @@ class OtherUnits(gym.Wrapper):
 class Task:
     env: str
     continuous: bool
-    seconds: int  # that SB3's runs are sized to take
     reference: float | Callable[[Any], Any]  # a good return, or a heuristic to measure
     held_out: bool = False
     episodes: int = 20
+    sb3_steps: int = 30_000  # of its PPO and DQN
 
     @property
     def name(self) -> str:
@@ -93,20 +96,20 @@ class Task:
 TASKS = {
     task.name: task
     for task in (
-        Task("Pendulum-v1", True, 25, -150),
-        Task("MountainCarContinuous-v0", True, 30, 90),
-        Task("suite:CartpoleSwingup-v0", True, 55, 850, episodes=5),
-        Task("suite:Inventory-v0", True, 35, Inventory.heuristic),
-        Task("LunarLander-v3", False, 55, 200),
-        Task("suite:MinBreakout-v0", False, 55, 10),
-        Task("suite:Scheduling-v0", False, 35, Scheduling.heuristic),
-        Task("LunarLanderContinuous-v3", True, 55, 200, held_out=True),
-        Task("suite:ReacherEasy-v0", True, 55, 950, held_out=True, episodes=10),
-        Task("suite:Heating-v0", True, 30, Heating.heuristic, held_out=True),
-        Task("Acrobot-v1", False, 25, -100, held_out=True),
-        Task("suite:MinSpaceInvaders-v0", False, 55, 50, held_out=True),
-        Task("suite:TwoWay-v0", False, 55, 15, held_out=True),
-        Task("suite:Trading-v0", False, 35, Trading.heuristic, held_out=True),
+        Task("Pendulum-v1", True, -150),
+        Task("MountainCarContinuous-v0", True, 90),
+        Task("suite:CartpoleSwingup-v0", True, 850, episodes=5),
+        Task("suite:Inventory-v0", True, Inventory.heuristic),
+        Task("LunarLander-v3", False, 200),
+        Task("suite:MinBreakout-v0", False, 10),
+        Task("suite:Scheduling-v0", False, Scheduling.heuristic),
+        Task("LunarLanderContinuous-v3", True, 200, held_out=True),
+        Task("suite:ReacherEasy-v0", True, 950, held_out=True, episodes=10),
+        Task("suite:Heating-v0", True, Heating.heuristic, held_out=True),
+        Task("Acrobot-v1", False, -100, held_out=True),
+        Task("suite:MinSpaceInvaders-v0", False, 50, held_out=True),
+        Task("suite:TwoWay-v0", False, 15, held_out=True, sb3_steps=6_000),
+        Task("suite:Trading-v0", False, Trading.heuristic, held_out=True),
     )
 }
 

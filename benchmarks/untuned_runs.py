@@ -19,6 +19,7 @@ from venvs import python_for
 import rlcli
 from rlcli.config.composer import Composer
 
+SB3_SAC_STEPS = 4_000  # each takes 20 times as long as one of its PPO
 SHARE = 1 / 5  # of SB3's time, which rlcli gets
 MARGIN = 0.9  # of that, which its runs are sized to take
 ATTEMPTS = 4
@@ -114,13 +115,10 @@ class Runs:
         self.kept, self.seeds, self.overrides = kept, seeds, overrides
 
     def sb3(self, task: Task, algo: str, seed: int) -> Result:
-        def kept(function: str, **request: Any) -> Result:
-            request |= {"algo": peer_of(algo), "env": task.env}
-            name = f"sb3_{function}_{peer_of(algo)}_{task.env.rpartition(':')[2]}"
-            return self.kept.get(name, request, partial(call_sb3, function, **request))
-
-        steps = int(round(kept("speed", seconds=2)["rate"] * task.seconds, -2))
-        return kept("train", seed=seed, steps=steps, episodes=task.episodes)
+        steps = SB3_SAC_STEPS if algo == "sac" else task.sb3_steps
+        request = {"algo": peer_of(algo), "env": task.env, "seed": seed, "steps": steps}
+        measure = partial(call_sb3, "train", **request, episodes=task.episodes)
+        return self.kept.get(f"sb3_{peer_of(algo)}_{task.name}", request, measure)
 
     def race(self, task: Task, algo: str) -> dict[str, Any]:
         """SB3's runs, and rlcli's in a share of their time."""
