@@ -59,6 +59,7 @@ class OffPolicySettings(AgentSettings):
     buffer_size: Fixed[Count]
     warmup_steps: NonNegativeInt
     updates_per_step: Positive
+    update_every: Annotated[Fixed[int], Meta(ge=1, le=1024)] = 1
     n_step: Annotated[int, Meta(ge=1, le=100)]  # an update is unrolled over these
     n_step_lambda: Annotated[Fraction, _MULTI_STEP] = 1.0
     n_step_fade: Annotated[Count | None, _MULTI_STEP] = None
@@ -88,10 +89,12 @@ class ReplayLearner(Learner):
     ) -> None:
         super().__init__(agent, source, backend, steps, seed, imitation)
         settings, spaces, step = agent.settings, agent.blueprint.spaces, source.transition
-        period = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self.num_envs)
-        self.normalizers = Normalizers(agent, step, period)
+        self._per_round = settings.update_every * self.num_envs  # env steps between updates
+        rounds = math.ceil(_STEPS_PER_NORMALIZER_UPDATE / self._per_round)
+        self.normalizers = Normalizers(agent, step, rounds * settings.update_every)
+        self._stride = step.split()
         burn_in = agent.burn_in if agent.is_recurrent else None
-        action, keeps_ends = step.choice["action"], settings.hindsight is True
+        action, keeps_ends = self._stride[0].choice["action"], settings.hindsight is True
         self.replay = Replay(spaces, action, settings.buffer_size, burn_in, keeps_ends)
 
         samples = math.ceil(settings.batch_size / agent.sequence_length)
@@ -110,11 +113,15 @@ class ReplayLearner(Learner):
         self._downloads = bool(self.replay.placed) and not isinstance(self.feed, Mirror)
         self.bind_updates(self._batch, self.feed.slots, weights)
 
-        self.budget = math.ceil(steps / self.num_envs) * self.num_envs
+        self.budget = math.ceil(steps / self._per_round) * self._per_round
         learning_steps = max(0, self.budget - settings.warmup_steps)
         self.planned_updates = int(learning_steps * settings.updates_per_step)
         self._owed = 0.0  # updates, a fraction of one included
         self._refilled_at = 0
+
+    @staticmethod
+    def steps_between_updates(agent: "OffPolicy") -> int:
+        return agent.settings.update_every
 
     def _make_feed(self) -> Feed:
         agent, settings, spaces = self.agent, self.agent.settings, self.agent.blueprint.spaces
@@ -139,21 +146,25 @@ class ReplayLearner(Learner):
 
     def add(self) -> None:
         self.normalizers.add()
-        settings, step = self.agent.settings, self.source.transition
-        self.replay.add(step.on_host() if self._downloads else step)
-        past_warmup = self.source.steps - max(settings.warmup_steps, self._refilled_at)
-        if past_warmup > 0:
-            stored = self.num_envs - (0 if step.skipped is None else int(step.skipped.sum()))
-            self._owed += min(past_warmup, stored) * settings.updates_per_step
+        settings, count = self.agent.settings, self.num_envs
+        steps = self._stride[self.source.transition.stale :]
+        began = self.source.steps - len(steps) * count
+        past_warmup = began - max(settings.warmup_steps, self._refilled_at)
+        for step in steps:
+            self.replay.add(step.on_host() if self._downloads else step)
+            if (past_warmup := past_warmup + count) > 0:
+                stored = count - (0 if step.skipped is None else int(step.skipped.sum()))
+                self._owed += min(past_warmup, stored) * settings.updates_per_step
 
     def interrupt(self) -> None:
         self.replay.is_interrupted = True
 
     def learn(self, stop: StopRequest) -> None:
-        steps = self.source.steps
+        into_round = self.source.steps % self._per_round
+        steps = self.source.steps - into_round
         self.agent.warming_up.set(steps < self.agent.settings.warmup_steps and not self.imitation)
         self.advance(steps)
-        while self._owed > 1 - 1e-6 and not stop.signum:
+        while self._owed > 1 - 1e-6 and not into_round and not stop.signum:
             self._owed -= 1
             for sampler in self.samplers:
                 sampler.draw(min(1.0, steps / self.budget))

@@ -32,6 +32,7 @@ class OnPolicySettings(AgentSettings):
 
 class RolloutLearner(Learner):
     agent: "OnPolicy"
+    peeks = True
 
     def __init__(
         self,

@@ -83,9 +83,7 @@ class Rollout:
         self.filled = 0
 
     def add(self, step: Transition) -> None:
-        arrays, start = self.columns.arrays, self.filled * self.num_envs
-        if stale := start % len(step.reward):
-            step = step.since(stale)
+        arrays, start, step = self.columns.arrays, self.filled * self.num_envs, step.fresh()
         rows = slice(start, start + len(step.reward))
         for name, array in (step.obs | step.choice).items():
             arrays[name][rows] = array

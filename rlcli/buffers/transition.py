@@ -1,6 +1,7 @@
 """What a source of experience hands to a buffer."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -16,8 +17,7 @@ class Transition:
     """One step of every env, with a row for each. The source overwrites its arrays in place.
 
     A source with a longer stride gives the rows of its steps one after another, except in
-    `next_obs` and `next_state`, which follow its last step. Strides end at multiples of their
-    length, so a run that resumes within one leaves that one's first rows stale.
+    `next_obs` and `next_state`, which follow its last step.
 
     Observations are stacks of frames, [envs, frames, ...]. States are the agent's recurrent ones.
     """
@@ -37,6 +37,9 @@ class Transition:
     # Rows not to learn from, which also count as `ended` and `terminated`. If an episode led up to
     # one, it stops at that row's `obs` as at a time limit.
     skipped: np.ndarray | None = None
+    # Strides end at multiples of their length, so a run that resumes within one takes only the
+    # rest of it. This many steps at its start then hold nothing new.
+    stale: int = 0
 
     @property
     def num_envs(self) -> int:
@@ -47,7 +50,20 @@ class Transition:
         groups = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
         return replace(self, **{name: on_host(arrays) for name, arrays in groups.items()})  # type: ignore[arg-type]
 
-    def since(self, row: int) -> Self:
-        """Without the rows before `row`."""
+    def fresh(self) -> Self:
+        """Without the stale steps."""
+        return self._rows(slice(self.stale * self.num_envs, None)) if self.stale else self
+
+    def split(self) -> list[Self]:
+        """A view of each step of the stride."""
+        if (count := self.num_envs) == len(self.reward):
+            return [self]
+        steps = [self._rows(slice(row, row + count)) for row in range(0, len(self.reward), count)]
+        for step, following in pairwise(steps):
+            step.next_obs, step.next_state = following.obs, following.state
+        return steps
+
+    def _rows(self, rows: slice) -> Self:
         fields = {k: v for k, v in vars(self).items() if not k.startswith("next_")}
-        return replace(self, **map_leaves(np.ndarray | Tensor, lambda x: x[row:], fields))
+        views = map_leaves(np.ndarray | Tensor, lambda x: x[rows], fields)
+        return replace(self, **views | {"any_ended": True, "stale": 0})

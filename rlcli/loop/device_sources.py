@@ -32,7 +32,7 @@ class TensorSource(StrideSource):
         super().__init__(agent, open_envs, settings, backend, place)
         if place:
             self.envs.place(place)
-        if agent.Learner.steps_between_updates(agent) == 1:  # only a rollout's end would `peek`
+        if not agent.Learner.peeks:  # nothing else would call it, so it need not be built
             backend.steps.remove(self._explore)
         backend.include(self.envs.env.to(backend.device))
         self.envs.env.reset()  # which allocates its state

@@ -67,6 +67,7 @@ class Learner:
     planned_updates: int
     normalizers: Normalizers
     replay: Replay | None = None  # which checkpoints write piece by piece
+    peeks = False  # whether it calls the source's `peek`
 
     def __init__(
         self,

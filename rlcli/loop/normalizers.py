@@ -60,8 +60,7 @@ class Normalizers:
     def add(self) -> None:
         if not self._moments:
             return
-        start = int(self._filled)
-        stale = start % self._stride
+        start, stale = int(self._filled), self._step.stale
         stop = start - stale + self._stride
         for name, frames in self._frames.items():
             self._pending[name][start:stop] = frames[stale:]

@@ -134,7 +134,7 @@ class StrideSource(EnvSource):
             self._advance()
         if self._outcome_on_gpu:
             fill(outcome, self._outcome_on_gpu)
-        stale = done * count
+        step.stale, stale = done, done * count
         step.ended[:stale], step.first[count:] = False, step.ended[:-count]
         step.first[stale : stale + count] = self._began == self.steps
         self.steps -= stale

@@ -17,6 +17,7 @@ ADDED: dict[str, Any] = {
     "algo.max_return": None,
     "algo.noise_hold": 1,
     "algo.image_shift": 0,
+    "algo.update_every": 1,
     "algo.n_step_lambda": 1.0,
     "algo.n_step_fade": None,
     "algo.entropy_per_action": -1.0,

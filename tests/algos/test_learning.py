@@ -116,6 +116,16 @@ def test_awkward_batch_sizes_leave_finite_weights(train, settings, updates):
     assert all(np.isfinite(array).all() for array in rlcli.load(run).get_weights().values())
 
 
+@pytest.mark.parametrize("env", ["CartPole", "rlcli/CartPole-v1"])
+def test_updates_wait_for_the_end_of_a_round_and_so_does_the_run(train, env):
+    seen = []
+    words = f"algo=dqn env={env} env.num_envs=2 algo.hidden=[8] algo.batch_size=4 log.every=2"
+    words += " algo.update_every=3 algo.updates_per_step=0.5 algo.warmup_steps=8 steps=20"
+    run = train(words, callbacks=[lambda event: seen.append((event.step, event.metrics))])
+    assert [step for step, metrics in seen if "loss/q" in metrics] == [12, 18, 24]
+    assert (run.result["steps"], run.result["updates"]) == (24, (24 - 8) // 2)
+
+
 def test_a_target_kl_cuts_a_rollouts_updates_short(train):
     settings = "algo=ppo env=CartPole algo.rollout_steps=64 algo.lr=0.01 steps=64"
     assert train(settings, "algo.target_kl=1e-6").result["updates"] == 2  # the first has no KL yet

@@ -20,12 +20,13 @@ COMMON = f"env.num_envs={ENVS} env.frame_stack=3 env.normalize_obs=true env.norm
 CASES = [
     ("ppo", f"{FIELD} env.kwargs.mode=SameStep encoder=gru"),
     ("a2c", f"{FIELD} env.kwargs.mode=Disabled"),
-    ("sac", f"{FIELD} env.kwargs.mode=NextStep"),
+    ("sac", f"{FIELD} env.kwargs.mode=NextStep algo.update_every=8"),
     ("ppo", f"{FIELD} env.kwargs.mode=NextStep env.clip_reward=true"),
     ("td3", "env=vector_envs:Field env.kwargs.kind=dlpack"),
     ("ppo", "env=tensor_envs:Ladder env.wrappers=[tensor_envs.Unfused]"),
     ("ppo", "env=tensor_envs:Ladder"),
     ("dqn", "env=tensor_envs:Ladder algo.prioritized=true algo.priority_beta=1"),
+    ("iqn", "env=tensor_envs:Ladder env.wrappers=[tensor_envs.Unfused] algo.update_every=8"),
 ]
 
 
@@ -50,7 +51,7 @@ class Crossings(TorchFunctionMode):
 def test_the_host_reads_only_outcomes_and_only_when_an_update_may_be_due(algo, env):
     job = Composer().job(f"{words_for(algo, env, 200)} preset=none compile=false".split())
     with simulated_gpu(), set_up(make_plan(job.config)) as setup:
-        source, stride = setup.source, 8 if algo in ("ppo", "a2c") else 1
+        source, stride = setup.source, 8 if algo in ("ppo", "a2c") or "every=8" in env else 1
         source.reset(0)
         with Crossings() as in_steps:
             for _ in range(8):
@@ -67,8 +68,8 @@ def test_the_host_reads_only_outcomes_and_only_when_an_update_may_be_due(algo, e
     assert all(len(shape) < 2 for shape in in_a_stride.shapes)
 
 
-@pytest.mark.parametrize(("algo", "env"), CASES[:2])
-def test_a_run_that_the_host_left_within_a_rollout_goes_on_as_it_would_have(train, algo, env):
+@pytest.mark.parametrize(("algo", "env"), CASES[:3])
+def test_a_run_that_the_host_left_within_a_stride_goes_on_as_it_would_have(train, algo, env):
     whole = train(words_for(algo, env, 112))
 
     def stop(event):

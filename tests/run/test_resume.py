@@ -67,6 +67,7 @@ VARIANTS = {
     **{algo: (algo, SCALED) for algo in SMALL},
     "prioritised n-step": ("sac", "algo.prioritized=true algo.n_step=3 env.frame_stack=2"),
     "several updates a step": ("td3", "algo.updates_per_step=1.5 head.smoothing=0.5"),
+    "updates in rounds": ("sac", f"algo.update_every=6 {SCALED}"),
     "recurrent ppo": ("ppo", "encoder=lstm encoder.memory_size=4 algo.sequence_length=4"),
     "recurrent a2c": ("a2c", "encoder=gru encoder.memory_size=4 env.num_envs=3"),
     "recurrent iqn": (

@@ -24,9 +24,10 @@ when:
       buffer_size: 200_000
     encoder:
       cnn_features: 256
-  # A batch of envs makes steps cheap, so each is replayed less, in larger batches.
+  # A batch of envs makes steps cheap, so each is replayed less, in larger batches. Several steps
+  # in a row let a simulator on the GPU run ahead of the host.
   num_envs>=32:
-    algo: {batch_size: 256, updates_per_step: 0.125}
+    algo: {batch_size: 256, updates_per_step: 0.125, update_every: 4}
   num_envs>=256:
     algo: {batch_size: 512, updates_per_step: 0.0156, warmup_steps: 8192}
   num_envs>=2048:
