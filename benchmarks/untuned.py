@@ -70,6 +70,7 @@ def learning_curve(run: Result, random: float) -> list[float]:
 
 def suite_row(runs: Runs, algo: str, task: Task) -> Row:
     race, scale = runs.race(task, algo), anchors(task)
+    race["hints"] = [run["hints"] for run in race["rlcli"]]
     for trainer in "sb3", "rlcli":
         curves = [learning_curve(run, scale["random"]) for run in race[trainer]]
         race[trainer] = summary(race[trainer]) | {"curves": curves}

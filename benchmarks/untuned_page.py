@@ -56,6 +56,16 @@ def compared(ours: float, theirs: float) -> list[str]:
     return [f"**{x:.2f}**" if x > min(pair) else f"{x:.2f}" for x in pair]
 
 
+def hints_table(rows: list[Row]) -> str:
+    """How many runs ended by naming a fault, by how well they had learned."""
+    score = np.concatenate([normalised(row, row["rlcli"]["returns"]) for row in rows])
+    told = np.array([bool({*hints} - {"still_rising"}) for row in rows for hints in row["hints"]])
+    groups = {"0.5 or more": score >= 0.5, "0.1 to 0.5": (score >= 0.1) & (score < 0.5)}
+    groups["under 0.1"] = score < 0.1
+    lines = ([label, str(group.sum()), str(told[group].sum())] for label, group in groups.items())
+    return table(["rlcli's score", "runs", "ended with a hint of a fault"], lines)
+
+
 def render_suite(rows: list[Row]) -> str:
     means, details = [], []
     for algo, all_envs in by_algo(rows).items():
@@ -83,6 +93,7 @@ def render_suite(rows: list[Row]) -> str:
         table(["algo", "envs", "rlcli, in a fifth of the time", "SB3"], means),
         table(["algo", "env", *columns], details),
         table(["env", "random", "reference"], ([env, *pair] for env, pair in scales.items())),
+        hints_table(rows),
     )
     return "\n".join(["![Score against time, beside SB3](untuned.png)\n", *tables])
 

@@ -72,6 +72,7 @@ def train(settings: tuple[str, ...], steps: int, seed: int, episodes: int) -> Re
             "steps": run.result["steps"],
             "seconds": seconds,
             "backend": run.result["backend"],
+            "hints": list(run.result["hints"]),
             "curve": curve,
         }
 
