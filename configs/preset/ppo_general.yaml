@@ -19,6 +19,11 @@ when:
   continuous>=3:
     algo: {noise_hold: 1}
     head: {init_log_std: -0.5}
+  # The cost of noise and the size of an update both grow with the joints. Where noise costs more
+  # than staying up earns, a body learns to fall over.
+  continuous>=6:
+    algo: {lr: 5e-4, critic_lr: 1e-3, rollout_steps: 2048, batch_size: 256, gae_lambda: 0.93}
+    head: {init_log_std: -1.0}
   discrete:
     algo:
       entropy_weight: 0.005
