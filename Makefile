@@ -66,6 +66,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/wide.py --repeats 5
 	$(BIN)/python benchmarks/batched.py
+	$(BIN)/python benchmarks/slow_env.py
 	$(BIN)/python benchmarks/steadiness.py
 	$(BIN)/python benchmarks/whole_command.py
 

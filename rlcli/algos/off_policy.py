@@ -1,6 +1,7 @@
 """Learning from a replay buffer: a set number of updates for each env step, after a warm-up."""
 
 import math
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -42,6 +43,7 @@ __all__ = ["ERRORS", "OffPolicy", "OffPolicySettings", "Update"]
 
 _STEPS_PER_NORMALIZER_UPDATE = 64
 _MIN_REFILL_BATCHES = 10
+_ALMOST_ONE = 1 - 1e-6  # fractions of an update do not sum exactly
 _MULTI_STEP = Needs(
     "algo.n_step above 1, and no RNN",
     lambda agent: agent.settings.n_step > 1 and not agent.is_recurrent,
@@ -60,6 +62,7 @@ class OffPolicySettings(AgentSettings):
     warmup_steps: NonNegativeInt
     updates_per_step: Positive
     update_every: Annotated[Fixed[int], Meta(ge=1, le=1024)] = 1
+    overlap: bool = False
     n_step: Annotated[int, Meta(ge=1, le=100)]  # an update is unrolled over these
     n_step_lambda: Annotated[Fraction, _MULTI_STEP] = 1.0
     n_step_fade: Annotated[Count | None, _MULTI_STEP] = None
@@ -118,6 +121,8 @@ class ReplayLearner(Learner):
         self.planned_updates = int(learning_steps * settings.updates_per_step)
         self._owed = 0.0  # updates, a fraction of one included
         self._refilled_at = 0
+        # Hindsight asks the env for rewards, so it cannot run while that steps.
+        self._overlaps = settings.overlap and settings.hindsight is not True
 
     @staticmethod
     def steps_between_updates(agent: "OffPolicy") -> int:
@@ -144,6 +149,11 @@ class ReplayLearner(Learner):
             return Sequences(*arguments, length=agent.sequence_length, burn_in=agent.burn_in)
         return Transitions(*arguments, agent.horizons(len(slots)))
 
+    def collect(self) -> None:
+        # Once an action has been chosen, the updates cannot wait for a resume.
+        self.source.step(partial(self._pay, StopRequest()) if self._is_due() else None)
+        self.add()
+
     def add(self) -> None:
         self.normalizers.add()
         settings, count = self.agent.settings, self.num_envs
@@ -160,14 +170,21 @@ class ReplayLearner(Learner):
         self.replay.is_interrupted = True
 
     def learn(self, stop: StopRequest) -> None:
-        into_round = self.source.steps % self._per_round
-        steps = self.source.steps - into_round
+        steps = self.source.steps - self.source.steps % self._per_round
         self.agent.warming_up.set(steps < self.agent.settings.warmup_steps and not self.imitation)
         self.advance(steps)
-        while self._owed > 1 - 1e-6 and not into_round and not stop.signum:
+        if not self._overlaps and self._is_due():
+            self._pay(stop)
+
+    def _is_due(self) -> bool:
+        return self._owed > _ALMOST_ONE and not self.source.steps % self._per_round
+
+    def _pay(self, stop: StopRequest) -> None:
+        """Run the updates that are owed."""
+        while self._owed > _ALMOST_ONE and not stop.signum:
             self._owed -= 1
             for sampler in self.samplers:
-                sampler.draw(min(1.0, steps / self.budget))
+                sampler.draw(min(1.0, self.source.steps / self.budget))
             self.feed.deliver_for_update()
             for step in self.update():
                 if step.errors is not None:

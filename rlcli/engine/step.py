@@ -65,6 +65,7 @@ class Step:
         self.outputs: tuple[Arrays, ...] = self._results
         if not leaves(Tensor, inputs):
             self.outputs = map_leaves(Tensor, self.transfers.outbound, self._results)
+        self.is_proven = False  # a compiled form has agreed with the eager one
         self._run = self._eager = self.transfers.awaited(self.transfers.around(self.compute))
 
     def __call__(self) -> tuple[Arrays, ...]:
@@ -89,6 +90,7 @@ class Step:
 
         def choose_then_run() -> None:
             self._run = self._choose(candidates, say)
+            self.is_proven = self.accelerated
             self._run()
 
         self._run = choose_then_run

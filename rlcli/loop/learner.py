@@ -91,6 +91,11 @@ class Learner:
         """The agent changes only after multiples of this many steps of the source."""
         return 1
 
+    def collect(self) -> None:
+        """Take a stride of the source, and store it."""
+        self.source.step()
+        self.add()
+
     def add(self) -> None:
         """Store the source's latest transition."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from rlcli import seeding
 from rlcli.buffers.transition import Transition
 from rlcli.engine.backend import Backend
+from rlcli.engine.cpu.overlap import Overlap
 from rlcli.engine.rng import EnvGenerators
 from rlcli.envs.frames import EnvFaultError
 from rlcli.envs.vector import NO_ROWS, Endings, Envs
@@ -31,8 +33,11 @@ class Source(Protocol):
     steps: int  # so far, over all envs
     episodes: Episodes  # finished since they were last taken
 
-    def step(self) -> None:
-        """Take a stride: one step, or several among which no update falls due."""
+    def step(self, update: Callable[[], None] | None = None) -> None:
+        """Take a stride: one step, or several among which no update falls due.
+
+        `update` runs before any env moves. If it can, that is once the actions have been chosen.
+        """
 
     def peek(self) -> Arrays:
         """What the agent would store of its next choice. No env moves."""
@@ -85,6 +90,7 @@ class EnvSource(Source):
         now = *step.obs.values(), *step.state.values(), step.first
         after = *step.next_obs.values(), *step.next_state.values(), step.ended
         self._carried = list(zip(now, after, strict=True))
+        self._overlap = Overlap(partial(_can_overlap, backend, self.generators))
 
     def reset(self, seed: int) -> None:
         """Start a fresh episode in every env."""
@@ -100,7 +106,7 @@ class EnvSource(Source):
     def peek(self) -> Arrays:
         return self._explore()[1]
 
-    def step(self) -> None:
+    def step(self, update: Callable[[], None] | None = None) -> None:
         envs, history, step = self.envs, self.history, self.transition
         actions, _, state, checks = self._explore()
         if checks and not checks["finite"]:
@@ -112,8 +118,10 @@ class EnvSource(Source):
         lives = envs.lives.copy() if self.settings.life_loss_ends else None
         self.steps += envs.count
         try:
-            with self.generators:
-                endings = envs.step(actions)
+            if update:
+                endings = self._overlap.run(update, partial(self._step_envs, actions))
+            else:
+                endings = self._step_envs(actions)
             envs.check(endings.rows if endings else NO_ROWS)
             history.push(envs.frames)
             if state:
@@ -128,6 +136,10 @@ class EnvSource(Source):
                 self._end_episodes(endings)
         except EnvFaultError as fault:
             raise self._blame(fault) from None
+
+    def _step_envs(self, actions: Arrays) -> Endings | None:
+        with self.generators:
+            return self.envs.step(actions)
 
     def _end_episodes(self, endings: Endings) -> None:
         step, (rows, info, played) = self.transition, endings
@@ -169,4 +181,11 @@ class EnvSource(Source):
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
+            self._overlap.close()
             self.envs.close()
+
+
+def _can_overlap(backend: Backend, generators: EnvGenerators) -> bool:
+    """Proving a step sets the global generators, and so does an env that has its own."""
+    is_native = backend.device.type == "cpu" and all(step.is_proven for step in backend.steps)
+    return is_native and not generators.states

@@ -1,5 +1,6 @@
 """Experience that is recorded on the agent's device, and read on the host a stride at a time."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -125,8 +126,10 @@ class StrideSource(EnvSource):
         record = {"obs": obs, "state": state, "choice": choice, "outcome": outcome}
         return record | {"final_obs": final_obs, "final_state": final_state}, next_obs, next_state
 
-    def step(self) -> None:
+    def step(self, update: Callable[[], None] | None = None) -> None:
         """A run that comes from another device may be within a stride, and takes the rest of it."""
+        if update:
+            update()
         step, outcome, count = self.transition, self._outcome, self.envs.count
         if done := self.steps // count % self._stride:
             self._call.fill_(done // self._unrolled)

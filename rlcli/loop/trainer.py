@@ -18,8 +18,7 @@ def train(learner: Learner, events: Events) -> "Evaluation":
                 learner.learn(events.stop)
                 if events.fire():
                     break
-                learner.source.step()
-                learner.add()
+                learner.collect()
             evaluation = events.finish()
         except SafeToStop:
             events.save()  # and `listening` raises the signal

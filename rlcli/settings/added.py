@@ -18,6 +18,7 @@ ADDED: dict[str, Any] = {
     "algo.noise_hold": 1,
     "algo.image_shift": 0,
     "algo.update_every": 1,
+    "algo.overlap": False,
     "algo.n_step_lambda": 1.0,
     "algo.n_step_fade": None,
     "algo.entropy_per_action": -1.0,

@@ -68,6 +68,7 @@ VARIANTS = {
     "prioritised n-step": ("sac", "algo.prioritized=true algo.n_step=3 env.frame_stack=2"),
     "several updates a step": ("td3", "algo.updates_per_step=1.5 head.smoothing=0.5"),
     "updates in rounds": ("sac", f"algo.update_every=6 {SCALED}"),
+    "overlapped": ("td3", "algo.overlap=true algo.updates_per_step=1.5 algo.update_every=2"),
     "recurrent ppo": ("ppo", "encoder=lstm encoder.memory_size=4 algo.sequence_length=4"),
     "recurrent a2c": ("a2c", "encoder=gru encoder.memory_size=4 env.num_envs=3"),
     "recurrent iqn": (
@@ -98,7 +99,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize(("algo", "more"), VARIANTS.values(), ids=VARIANTS)
-@pytest.mark.slow(unless="ppo|sac|recurrent dqn|async|batched, same step")
+@pytest.mark.slow(unless="ppo|sac|overlapped|recurrent dqn|async|batched, same step")
 def test_a_run_stopped_in_every_phase_equals_its_unbroken_twin(algo, more):
     assert_resumes_exactly(small(algo, "steps=168 eval.every=60", more))
 

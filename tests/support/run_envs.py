@@ -122,6 +122,14 @@ class SeedsTorch(Walk):
         return super().step(action)
 
 
+class Slow(gym.Wrapper):
+    """With noise from NumPy's global generator."""
+
+    def step(self, action):
+        time.sleep(0.001)
+        return self.env.step(action + np.random.normal(0, 0.1, action.shape))
+
+
 class Counting:
     calls = 0
 

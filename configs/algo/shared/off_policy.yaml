@@ -9,6 +9,7 @@ buffer_size: 1_000_000 # frames that the replay buffer holds
 warmup_steps: 1000 # env steps of random actions before the first update
 updates_per_step: 1.0 # gradient steps for each env step; may be a fraction
 update_every: 1 # steps that each env takes between rounds of those
+overlap: false # learn while a slow env steps; each action is then chosen one round of updates early
 n_step: 1 # rewards summed before bootstrapping
 n_step_lambda: 1.0 # the chance that each further one of them is summed, which mixes horizons
 n_step_fade: null # env steps over which that chance falls to 0, as old data grows unlike the policy

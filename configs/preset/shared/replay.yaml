@@ -12,6 +12,7 @@ algo:
   lr_schedule: cosine
   buffer_size: 1_000_000
   updates_per_step: 0.5
+  overlap: true
   n_step: 4
   n_step_lambda: 0.6
   hindsight: auto
@@ -27,7 +28,7 @@ when:
   # A batch of envs makes steps cheap, so each is replayed less, in larger batches. Several steps
   # in a row let a simulator on the GPU run ahead of the host.
   num_envs>=32:
-    algo: {batch_size: 256, updates_per_step: 0.125, update_every: 4}
+    algo: {batch_size: 256, updates_per_step: 0.125, update_every: 4, overlap: false}
   num_envs>=256:
     algo: {batch_size: 512, updates_per_step: 0.0156, warmup_steps: 8192}
   num_envs>=2048:
