@@ -107,7 +107,11 @@ class BatchWriter:
 
     def info(self, info: Info, key: str) -> Any:
         """`info_values` for all envs and one key, where the frames are."""
-        if not self._stays(value := info.get(key)):
+        if (value := info.get(key)) is None and self._gpu:
+            import torch
+
+            return torch.full((self._count,), np.nan, device=self._gpu)
+        if not self._stays(value):
             return self.numbers(key, info_values(info, [key], np.arange(self._count)))
         value = as_tensor(value).float()
         value = self.numbers(f'info["{key}"]', value if value.ndim else value.expand(self._count))

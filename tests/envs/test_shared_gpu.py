@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from run_tools import assert_close_weights, same_weights, weights
@@ -22,7 +23,7 @@ CASES = [
     ("a2c", f"{FIELD} env.kwargs.mode=Disabled"),
     ("sac", f"{FIELD} env.kwargs.mode=NextStep algo.update_every=8"),
     ("ppo", f"{FIELD} env.kwargs.mode=NextStep env.clip_reward=true"),
-    ("td3", "env=vector_envs:Field env.kwargs.kind=dlpack"),
+    ("td3", "env=vector_envs:Field env.kwargs.kind=dlpack env.info_keys=[is_success,absent]"),
     ("ppo", "env=tensor_envs:Ladder env.wrappers=[tensor_envs.Unfused]"),
     ("ppo", "env=tensor_envs:Ladder"),
     ("dqn", "env=tensor_envs:Ladder algo.prioritized=true algo.priority_beta=1"),
@@ -35,15 +36,17 @@ def words_for(algo, env, steps):
 
 
 class Crossings(TorchFunctionMode):
-    """Notes the shape of each tensor that is read on the host. The simulator's own reads pass."""
+    """Notes the shape of each tensor that is read on the host, and counts the arrays sent back."""
 
     def __init__(self):
         super().__init__()
-        self.shapes = Counter()
+        self.shapes, self.sent = Counter(), 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function.__name__ in ("numpy", "cpu", "__array__", "tolist", "item", "__bool__"):
             self.shapes[tuple(args[0].shape)] += 1
+        elif function is torch.tensor and np.size(args[0]):
+            self.sent += 1
         return function(*args, **(kwargs or {}))
 
 
@@ -63,6 +66,7 @@ def test_the_host_reads_only_outcomes_and_only_when_an_update_may_be_due(algo, e
         kinds = {name.split(".")[0]: type(x) for name, x in buffer.columns.arrays.items()}
     assert kinds["observation"] is kinds.get("action", kinds.get("raw_action")) is torch.Tensor
     assert in_steps.shapes == ({(): 8} if "Disabled" in env else {})  # whether to call `reset`
+    assert not in_steps.sent
     assert source.steps == stride * ENVS
     assert in_a_stride.shapes[(stride * ENVS,)]
     assert all(len(shape) < 2 for shape in in_a_stride.shapes)
