@@ -151,7 +151,8 @@ class ReplayLearner(Learner):
 
     def collect(self) -> None:
         # Once an action has been chosen, the updates cannot wait for a resume.
-        self.source.step(partial(self._pay, StopRequest()) if self._is_due() else None)
+        update = partial(self._run_owed_updates, StopRequest()) if self._is_due() else None
+        self.source.step(update)
         self.add()
 
     def add(self) -> None:
@@ -174,13 +175,12 @@ class ReplayLearner(Learner):
         self.agent.warming_up.set(steps < self.agent.settings.warmup_steps and not self.imitation)
         self.advance(steps)
         if not self._overlaps and self._is_due():
-            self._pay(stop)
+            self._run_owed_updates(stop)
 
     def _is_due(self) -> bool:
         return self._owed > _ALMOST_ONE and not self.source.steps % self._per_round
 
-    def _pay(self, stop: StopRequest) -> None:
-        """Run the updates that are owed."""
+    def _run_owed_updates(self, stop: StopRequest) -> None:
         while self._owed > _ALMOST_ONE and not stop.signum:
             self._owed -= 1
             for sampler in self.samplers:

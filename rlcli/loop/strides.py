@@ -137,10 +137,10 @@ class StrideSource(EnvSource):
             self._advance()
         if self._outcome_on_gpu:
             fill(outcome, self._outcome_on_gpu)
-        step.stale, stale = done, done * count
-        step.ended[:stale], step.first[count:] = False, step.ended[:-count]
-        step.first[stale : stale + count] = self._began == self.steps
-        self.steps -= stale
+        step.stale, stale_rows = done, done * count
+        step.ended[:stale_rows], step.first[count:] = False, step.ended[:-count]
+        step.first[stale_rows : stale_rows + count] = self._began == self.steps
+        self.steps -= stale_rows
         if 1 in outcome["faulty"].tobytes():
             self._name_fault()
         step.any_ended = 1 in step.ended.tobytes()
